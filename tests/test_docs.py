@@ -11,6 +11,7 @@ import pytest
 
 from monoreg.data import benchmarks
 from monoreg.data.table import Table, split
+from monoreg.experiments import report
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -32,12 +33,14 @@ def stand_in(increasing, decreasing, ordered=None, **_):
 
 
 def shortened(words):
-    """The same command with one seed and two steps. tests/images runs the image experiments."""
+    """The same command: one seed, two steps, few features. tests/images runs the image ones."""
     if words[0] not in ("train", "compare"):
         return words
     if any(word.startswith(("experiment=vae", "experiment=group_cnn")) for word in words):
         return [*words, "--show"]
     quick = ["trainer.max_steps=2", "experiment.audit_seconds=0.1", "logger=none"]
+    if "experiment=shift" in words:
+        quick.append("data.features=10,25")
     return [*words, *quick, *(["seeds=1"] if words[0] == "compare" else [])]
 
 
@@ -51,6 +54,7 @@ def commands(script):
 @each_page
 def test_examples_run(page, monoreg_cli, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(report, "_MOST_CURVES", 1)  # each takes longer to draw than a run
     for name in ("standard", "adult", "loan_amount", "blog_monteiro", "lending_club"):
         monkeypatch.setattr(benchmarks, name, stand_in)
     namespace = {"__name__": "manual"}
