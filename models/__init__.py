@@ -1,20 +1,22 @@
 """Assembled models, estimators and saving."""
 
 from monoreg.models.assembled import Assembled
-from monoreg.models.auto_dln import AutoLatticeNetwork
-from monoreg.models.boosted import BoostedTrees
-from monoreg.models.cnn import ConvClassifier
-from monoreg.models.crystals import Crystals
-from monoreg.models.dln import DeepLatticeNetwork
-from monoreg.models.estimators import MonotoneClassifier, MonotoneRegressor
-from monoreg.models.export import export_onnx
-from monoreg.models.mlp import MLP, TwoTower
-from monoreg.models.monotone_nets import MinMaxNetwork, MonotoneMLP, PositiveMLP
-from monoreg.models.plots import plot_calibration, plot_curves, plot_importance
-from monoreg.models.saving import load, save
-from monoreg.models.stack import LatticeStack
-from monoreg.models.vae import ConvVAE
+from monoreg.models.estimators.estimators import MonotoneClassifier, MonotoneRegressor
+from monoreg.models.explain.plots import plot_calibration, plot_curves, plot_importance
+from monoreg.models.lattice.auto_dln import AutoLatticeNetwork
+from monoreg.models.lattice.crystals import Crystals
+from monoreg.models.lattice.dln import DeepLatticeNetwork
+from monoreg.models.lattice.stack import LatticeStack
+from monoreg.models.neural.mlp import MLP, TwoTower
+from monoreg.models.neural.monotone_nets import MinMaxNetwork, MonotoneMLP, PositiveMLP
+from monoreg.models.persistence.export import export_onnx
+from monoreg.models.persistence.saving import load, save
+from monoreg.models.trees.boosted import BoostedTrees
+from monoreg.models.vision.cnn import ConvClassifier
+from monoreg.models.vision.vae import ConvVAE
+from monoreg.moved import moved_modules
 
+__getattr__ = moved_modules(__name__)
 __all__ = [
     "MLP",
     "Assembled",

@@ -1,28 +1,32 @@
 """Monotone models in PyTorch: penalise any module, then refute it or prove it."""
 
 from monoreg.checks.audit import audit
-from monoreg.checks.rates import violation_rates
-from monoreg.constraints import Constraints
-from monoreg.domain import Domain
+from monoreg.checks.rates import Rate, violation_rates
+from monoreg.checks.verdict import Audit, Counterexample
 from monoreg.errors import InputError
 from monoreg.penalties.bound import BoundPenalty
 from monoreg.penalties.gradient import GradientPenalty
-from monoreg.penalties.group import GroupPenalty
-from monoreg.penalties.latent import LatentPenalty, LatentRankPenalty
 from monoreg.penalties.regularized import Regularized
-from monoreg.samplers import (
+from monoreg.penalties.samplers import (
     AdversarialSampler,
     BatchSampler,
     MixupSampler,
     Sampler,
     UniformSampler,
 )
+from monoreg.penalties.vision.group import GroupPenalty
+from monoreg.penalties.vision.latent import LatentPenalty, LatentRankPenalty
+from monoreg.spec.constraints import Constraints
+from monoreg.spec.domain import Domain
 
+__version__ = "0.1.0"
 __all__ = [
     "AdversarialSampler",
+    "Audit",
     "BatchSampler",
     "BoundPenalty",
     "Constraints",
+    "Counterexample",
     "Domain",
     "GradientPenalty",
     "GroupPenalty",
@@ -30,6 +34,7 @@ __all__ = [
     "LatentPenalty",
     "LatentRankPenalty",
     "MixupSampler",
+    "Rate",
     "Regularized",
     "Sampler",
     "UniformSampler",

@@ -1,5 +1,5 @@
 """`python -m monoreg`, which is also how `torchrun -m monoreg` starts the program."""
 
-from monoreg.experiments.cli import main
+from monoreg.cli.main import main
 
 raise SystemExit(main())

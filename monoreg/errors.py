@@ -1,23 +1,13 @@
-"""Errors that the user can mend, and the checks that every part shares."""
+"""Errors that the user can mend."""
 
 import difflib
 import importlib
-import math
 from collections.abc import Iterable
-from numbers import Real
 from types import ModuleType
 
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the fix."""
-
-
-def checked_number(name: str, value: float, *, zero: bool = False) -> float:
-    """`value`, if it is finite and above 0, or 0 itself where `zero` allows."""
-    if not isinstance(value, Real) or not math.isfinite(value) or value < 0 or not (value or zero):
-        least = "of 0 or more" if zero else "above 0"
-        raise InputError(f"{name} is {value!r}. Give a finite number {least}.")
-    return float(value)
 
 
 def require(module: str, *, extra: str) -> ModuleType:

@@ -7,6 +7,7 @@ os.environ["WANDB_MODE"] = "offline"
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MPLBACKEND"] = "Agg"
 torch.set_num_threads(1)
+pytest_plugins = ["image_files"]
 
 
 @pytest.fixture(autouse=True)
@@ -17,7 +18,7 @@ def seeded():
 @pytest.fixture
 def monoreg_cli(capsys, tmp_path, monkeypatch):
     """Runs the program in this process, in an empty folder. Gives (status, stdout, stderr)."""
-    from monoreg.experiments.cli import main
+    from monoreg.cli.main import main
 
     monkeypatch.chdir(tmp_path)
 

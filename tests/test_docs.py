@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from monoreg.data import benchmarks
+from monoreg.data.datasets import benchmarks
 from monoreg.data.table import Table, split
-from monoreg.experiments import report
+from monoreg.experiments.reporting import report
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

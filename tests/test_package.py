@@ -24,7 +24,9 @@ def imported(path):
 
 
 def tier(name):
-    if name.startswith(("monoreg.experiments", "monoreg.__main__", "hydra", "omegaconf", "wandb")):
+    if name.startswith(
+        ("monoreg.experiments", "monoreg.cli", "monoreg.__main__", "hydra", "omegaconf", "wandb")
+    ):
         return 2
     return 1 if name.startswith("monoreg.models") else 0
 

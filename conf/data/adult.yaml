@@ -1,4 +1,4 @@
-_target_: monoreg.data.benchmarks.adult
+_target_: monoreg.data.datasets.benchmarks.adult
 increasing: [capital-gain, hours-per-week, education-num, sex]
 decreasing: []
 seed: 0

@@ -1,4 +1,4 @@
-_target_: monoreg.data.benchmarks.standard
+_target_: monoreg.data.datasets.benchmarks.standard
 name: auto
 task: regression
 sha256:

@@ -1,4 +1,4 @@
-_target_: monoreg.data.benchmarks.blog_monteiro
+_target_: monoreg.data.datasets.benchmarks.blog_monteiro
 increasing: [A51, A52, A53, A54, A56, A57, A58, A59]
 decreasing: []
 seed: 0

@@ -1,4 +1,4 @@
-_target_: monoreg.data.images.cifar10_subset
+_target_: monoreg.data.datasets.images.cifar10_subset
 other:
-  _target_: monoreg.data.images.fashion_mnist
+  _target_: monoreg.data.datasets.images.fashion_mnist
   _partial_: true

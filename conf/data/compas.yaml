@@ -1,4 +1,4 @@
-_target_: monoreg.data.benchmarks.standard
+_target_: monoreg.data.datasets.benchmarks.standard
 name: compas
 task: classification
 sha256:

@@ -1,4 +1,4 @@
-_target_: monoreg.data.benchmarks.diabetes
+_target_: monoreg.data.datasets.benchmarks.diabetes
 increasing: [bmi, bp, ltg, glu]
 decreasing: [hdl]
 seed: 0

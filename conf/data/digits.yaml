@@ -1,2 +1,2 @@
-_target_: monoreg.data.images.digits
+_target_: monoreg.data.datasets.images.digits
 other: null

@@ -1,4 +1,4 @@
-_target_: monoreg.data.images.fashion_mnist
+_target_: monoreg.data.datasets.images.fashion_mnist
 other:
-  _target_: monoreg.data.images.mnist
+  _target_: monoreg.data.datasets.images.mnist
   _partial_: true

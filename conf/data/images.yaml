@@ -1,3 +1,3 @@
-_target_: monoreg.data.images.from_npz
+_target_: monoreg.data.datasets.images.from_npz
 path: ???  # holds x_train, y_train, x_test and y_test
 other: null

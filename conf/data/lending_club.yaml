@@ -1,4 +1,4 @@
-_target_: monoreg.data.benchmarks.lending_club
+_target_: monoreg.data.datasets.benchmarks.lending_club
 increasing: [pub_rec_bankruptcies, dti]
 decreasing: [annual_inc]
 ordered:

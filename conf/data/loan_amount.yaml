@@ -1,4 +1,4 @@
-_target_: monoreg.data.benchmarks.loan_amount
+_target_: monoreg.data.datasets.benchmarks.loan_amount
 increasing: [emp_length, annual_income, account_never_delinq_percent]
 decreasing:
   - debt_to_income

@@ -1,2 +1,2 @@
-_target_: monoreg.data.scenes.Scenes
+_target_: monoreg.data.datasets.scenes.Scenes
 size: 32

@@ -1,4 +1,4 @@
-_target_: monoreg.data.shift.shifted
+_target_: monoreg.data.datasets.shift.shifted
 features: 100
 rows: 10000
 constrained: 0.2

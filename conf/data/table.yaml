@@ -1,4 +1,4 @@
-_target_: monoreg.data.own.read_table
+_target_: monoreg.data.io.own.read_table
 path: ???             # CSV or TSV (also .gz, .bz2, .xz, .zip), or Parquet
 target: ???
 increasing: []

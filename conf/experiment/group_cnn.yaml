@@ -5,7 +5,7 @@ defaults:
   - override /penalty: group
 
 experiment:
-  run: monoreg.experiments.group_cnn.run
+  run: monoreg.experiments.studies.group_cnn.run
   direction: maximize
   control: true  # also train with no penalty
   augment: false  # shift and mirror the training images

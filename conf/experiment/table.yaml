@@ -1,5 +1,5 @@
 # @package _global_
 experiment:
-  run: monoreg.experiments.tabular.run
-  review: monoreg.experiments.tabular.review
+  run: monoreg.experiments.studies.tabular.run
+  review: monoreg.experiments.studies.tabular.review
   audit_seconds: 10.0

@@ -6,7 +6,7 @@ defaults:
   - override /penalty: latent_rank
 
 experiment:
-  run: monoreg.experiments.vae.run
+  run: monoreg.experiments.studies.vae.run
   direction: maximize
   control: true  # also train with no penalty
   beta: 1.0

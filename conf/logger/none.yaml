@@ -1,2 +1,2 @@
-_target_: monoreg.experiments.tracking.no_run
+_target_: monoreg.experiments.running.tracking.no_run
 _partial_: true

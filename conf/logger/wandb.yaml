@@ -1,4 +1,4 @@
-_target_: monoreg.experiments.tracking.wandb_run
+_target_: monoreg.experiments.running.tracking.wandb_run
 _partial_: true
 mode: offline
 project: monoreg

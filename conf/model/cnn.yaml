@@ -1,4 +1,4 @@
-_target_: monoreg.models.cnn.ConvClassifier
+_target_: monoreg.models.vision.cnn.ConvClassifier
 widths: [16, 32, 32, 30]
 strides: [2, 2, 1, 1]
 blocks: 0

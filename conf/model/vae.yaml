@@ -1,4 +1,4 @@
-_target_: monoreg.models.vae.ConvVAE
+_target_: monoreg.models.vision.vae.ConvVAE
 latents: 10
 width: 16
 hidden: 256

@@ -9,16 +9,16 @@ from typing import Any, Literal
 
 import torch
 
-from monoreg.checks.proofs import BoundProof, StructureProof
+from monoreg.checks.provers.proofs import BoundProof, StructureProof
 from monoreg.checks.rounding import check_tolerance
-from monoreg.checks.search import OutOfTime, Search
+from monoreg.checks.search.monotone import OutOfTime, Search
 from monoreg.checks.verdict import Audit
-from monoreg.claims import AnyConstraints, Claims
-from monoreg.domain import Domain
 from monoreg.errors import InputError
-from monoreg.graph.capture import capture_for_proof
-from monoreg.graph.stand_in import NotUnderstood
-from monoreg.probe import Transform, probe_for
+from monoreg.graph.tracing.capture import capture_for_proof
+from monoreg.graph.tracing.stand_in import NotUnderstood
+from monoreg.probing.probe import Transform, probe_for
+from monoreg.spec.claims import AnyConstraints, Claims
+from monoreg.spec.domain import Domain
 
 # The work that one second of budget buys. Counting work keeps a verdict the same on any machine
 # that is fast enough; the clock only cuts it short.

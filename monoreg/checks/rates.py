@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from monoreg.checks.rounding import RELATIVE, check_tolerance, default_tolerance, spread
-from monoreg.checks.sweeps import chunk_size, grid, sweep, worst_falls
-from monoreg.claims import AnyConstraints, Claims
-from monoreg.domain import Domain, Feature
+from monoreg.checks.search.sweeps import chunk_size, grid, sweep, worst_falls
 from monoreg.errors import InputError
-from monoreg.probe import Probe, Transform, probe_for
-from monoreg.slopes import Slopes, differences
+from monoreg.probing.probe import Probe, Transform, probe_for
+from monoreg.probing.slopes import Slopes, differences
+from monoreg.spec.claims import AnyConstraints, Claims
+from monoreg.spec.domain import Domain, Feature
 
 _SWEEP = 32
 _SAMPLE = 256

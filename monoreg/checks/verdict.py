@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from monoreg.claims import Claim, Output
-from monoreg.domain import Feature
+from monoreg.spec.claims import Claim, Output
+from monoreg.spec.domain import Feature
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from monoreg.constraints import Constraints
 from monoreg.errors import InputError, suggest
+from monoreg.spec.constraints import Constraints
 
 _TASKS = ("classification", "regression")
 

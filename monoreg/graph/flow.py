@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from monoreg.claims import Claims
-from monoreg.graph.intervals import Interval
+from monoreg.graph.bounds.intervals import Interval
 from monoreg.graph.nodes import Clamp, Constrained, Node, Trend
+from monoreg.spec.claims import Claims
 
 
 class Graph:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from monoreg.graph.curves import Curve
-from monoreg.graph.intervals import Interval
+from monoreg.graph.bounds.curves import Curve
+from monoreg.graph.bounds.intervals import Interval
 
 
 class Trend(NamedTuple):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from numbers import Integral
 from typing import Any
 
 import torch
@@ -12,13 +11,6 @@ from monoreg.errors import InputError
 
 Directions = int | Iterable[int]
 Bounds = Sequence[float] | None
-
-
-def whole(value: Any, argument: str, least: int = 1) -> int:
-    """`value` as an integer that is not below `least`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{argument} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
 
 
 def column_signs(given: Directions, columns: int, argument: str = "directions") -> Tensor:

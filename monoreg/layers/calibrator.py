@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from monoreg.arguments import check_integer
 from monoreg.errors import InputError
 from monoreg.layers.arguments import (
     Bounds,
@@ -14,7 +15,6 @@ from monoreg.layers.arguments import (
     column_signs,
     output_bounds,
     spread_over,
-    whole,
 )
 from monoreg.layers.base import ConstrainedLayer, trend
 from monoreg.layers.interpolations import piecewise_linear
@@ -72,7 +72,7 @@ class Calibrator(ConstrainedLayer):
         cls, data: Any, directions: Directions = 0, *, keypoints: int = 20, **options: Any
     ) -> "Calibrator":
         """Put up to `keypoints` at the quantiles of each column of `data`, leaving NaN aside."""
-        most = whole(keypoints, "keypoints", 2)
+        most = check_integer("keypoints", keypoints, 2)
         rows = data if isinstance(data, Tensor) else torch.tensor(np.asarray(data, dtype=float))
         if rows.ndim != 2 or not rows.numel():
             raise InputError(f"Expected data as (rows, columns), not {tuple(rows.shape)}.")

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from monoreg.arguments import check_integer
 from monoreg.errors import InputError, suggest
-from monoreg.layers.arguments import Bounds, output_bounds, spread_over, whole
+from monoreg.layers.arguments import Bounds, output_bounds, spread_over
 from monoreg.layers.base import ConstrainedLayer, trend
 from monoreg.layers.projections import project_order
 
@@ -37,7 +38,9 @@ class CategoricalCalibrator(ConstrainedLayer):
         *,
         bounds: Bounds = (0.0, 1.0),
     ) -> None:
-        names = list(levels if isinstance(levels, Iterable) else range(whole(levels, "levels")))
+        names = list(
+            levels if isinstance(levels, Iterable) else range(check_integer("levels", levels))
+        )
         codes = {name: code for code, name in enumerate(names)}
         if not names or len(codes) < len(names):
             raise InputError("levels must name at least one level, and each level once.")

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
+
+from monoreg import torch_private
 
 _REAL = (Tensor, nn.Parameter)
 _fusing = True
@@ -32,10 +33,7 @@ def is_eager(tensor: Tensor) -> bool:
     return not (
         torch.compiler.is_dynamo_compiling()
         or type(tensor) not in _REAL
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or forward_ad._current_level >= 0
+        or torch_private.is_transforming()
     )
 
 
@@ -86,7 +84,7 @@ class _Fused(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, values = ctx.saved_tensors
-        batched = torch._C._functorch.is_legacy_batchedtensor(grad)
+        batched = torch_private.is_batched_grad(grad)
         if is_eager(grad) and not (batched or torch.is_grad_enabled()):
             grads = torch.empty_like(x), torch.empty_like(values)
             name = ctx.interpolation.kernel + "_backward"

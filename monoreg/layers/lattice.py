@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from monoreg.arguments import check_integer
 from monoreg.errors import InputError, suggest
 from monoreg.layers.arguments import (
     Bounds,
@@ -15,7 +16,6 @@ from monoreg.layers.arguments import (
     column_signs,
     output_bounds,
     spread_over,
-    whole,
 )
 from monoreg.layers.base import ConstrainedLayer, trend
 from monoreg.layers.interpolations import multilinear, simplex
@@ -63,13 +63,17 @@ class Lattice(ConstrainedLayer):
         bounds: Bounds = (0.0, 1.0),
         seed: int = 0,
     ) -> None:
-        inputs = whole(in_features, "in_features")
+        inputs = check_integer("in_features", in_features)
         if interpolation not in INTERPOLATIONS:
             advice = suggest(interpolation, INTERPOLATIONS)
             raise InputError(f"Unknown interpolation {interpolation!r}. {advice}")
         if groups is None:
-            axes = inputs if lattice_inputs is None else whole(lattice_inputs, "lattice_inputs")
-            sizes = lattice_sizes(size, axes, whole(lattices, "lattices"))
+            axes = (
+                inputs
+                if lattice_inputs is None
+                else check_integer("lattice_inputs", lattice_inputs)
+            )
+            sizes = lattice_sizes(size, axes, check_integer("lattices", lattices))
             wiring = _deal(inputs, lattices, axes, seed)
         else:
             wiring = _checked(groups, inputs)
@@ -140,7 +144,7 @@ class Lattice(ConstrainedLayer):
 def lattice_sizes(size: int | Sequence[int], axes: int, lattices: int) -> tuple[int, ...]:
     """The vertices along each axis. Refuses lattices that are too large to allocate."""
     listed = list(size) if isinstance(size, Iterable) else [size] * axes
-    sizes = tuple(whole(each, "size", 2) for each in listed)
+    sizes = tuple(check_integer("size", each, 2) for each in listed)
     if len(sizes) != axes:
         raise InputError(f"size has {len(sizes)} entries, but each lattice has {axes} inputs.")
     vertices = math.prod(sizes)
@@ -173,7 +177,7 @@ def _deal(inputs: int, lattices: int, axes: int, seed: int) -> Tensor:
 
 
 def _checked(groups: Iterable[Iterable[int]], inputs: int) -> Tensor:
-    rows = [[whole(each, "An input in groups", 0) for each in group] for group in groups]
+    rows = [[check_integer("An input in groups", each, 0) for each in group] for group in groups]
     if len({len(row) for row in rows}) != 1 or not rows[0] or max(map(max, rows)) >= inputs:
         raise InputError(f"groups must be lists of one length, of inputs from 0 to {inputs - 1}.")
     return torch.tensor(rows)

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from monoreg.arguments import check_integer
 from monoreg.errors import InputError
-from monoreg.layers.arguments import Directions, column_signs, whole
+from monoreg.layers.arguments import Directions, column_signs
 from monoreg.layers.base import ConstrainedLayer
 
 
@@ -33,11 +34,14 @@ class LinearEmbedding(ConstrainedLayer):
         constrained_outputs: int | None = None,
         separate: bool = False,
     ) -> None:
-        inputs, outputs = whole(in_features, "in_features"), whole(out_features, "out_features")
+        inputs, outputs = (
+            check_integer("in_features", in_features),
+            check_integer("out_features", out_features),
+        )
         signs = column_signs(directions, inputs)
         if constrained_outputs is None:
             constrained_outputs = outputs if signs.any() else 0
-        if whole(constrained_outputs, "constrained_outputs", int(signs.any())) > outputs:
+        if check_integer("constrained_outputs", constrained_outputs, int(signs.any())) > outputs:
             raise InputError(f"constrained_outputs cannot exceed the {outputs} outputs.")
         super().__init__(inputs, outputs, torch.empty(outputs, inputs))
         self.bias = nn.Parameter(torch.zeros(outputs))

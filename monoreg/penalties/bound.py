@@ -6,14 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from monoreg.claims import AnyConstraints, Claims
-from monoreg.domain import Domain
-from monoreg.errors import InputError, checked_number
-from monoreg.graph.capture import capture
+from monoreg.arguments import check_number
+from monoreg.errors import InputError
+from monoreg.graph.bounds.intervals import SLACK, Interval
 from monoreg.graph.flow import lowest_slopes, whole_box
-from monoreg.graph.intervals import SLACK, Interval
-from monoreg.graph.stand_in import NotUnderstood
-from monoreg.probe import Probe
+from monoreg.graph.tracing.capture import capture
+from monoreg.graph.tracing.stand_in import NotUnderstood
+from monoreg.probing.probe import Probe
+from monoreg.spec.claims import AnyConstraints, Claims
+from monoreg.spec.domain import Domain
 
 _CUTS = [2.0**power for power in range(-12, 4)] + [math.inf] * 20
 
@@ -35,7 +36,7 @@ class BoundPenalty(nn.Module):
     def __init__(self, constraints: AnyConstraints, domain: Domain, *, margin: float = 0.0) -> None:
         super().__init__()
         self.claims = Claims(constraints, domain)
-        self.margin = checked_number("margin", margin, zero=True)
+        self.margin = check_number("margin", margin, zero=True)
 
     def forward(self, model: nn.Module, x: Any = None, *args: Any, **kwargs: Any) -> Tensor:
         if torch.compiler.is_compiling():

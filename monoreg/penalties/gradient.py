@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from monoreg.claims import AnyConstraints, Claims
-from monoreg.domain import Domain
-from monoreg.errors import InputError, checked_number
-from monoreg.probe import Probe, Transform
-from monoreg.samplers import MixupSampler, Sampler
-from monoreg.slopes import FALLBACK_STEP, Slopes
+from monoreg import torch_private
+from monoreg.arguments import check_number
+from monoreg.errors import InputError
+from monoreg.penalties.samplers import MixupSampler, Sampler
+from monoreg.probing.probe import Probe, Transform
+from monoreg.probing.slopes import FALLBACK_STEP, Slopes
+from monoreg.spec.claims import AnyConstraints, Claims
+from monoreg.spec.domain import Domain
 
 _REUSE_ABOVE = 0.8  # Past this share of violators, a second forward pass costs more than it saves.
 _CHUNK = 4096
@@ -56,7 +58,7 @@ class GradientPenalty(nn.Module):
             raise InputError(f"step is {step}. Give a share of the range, above 0 and at most 1.")
         self.claims, self.margin = (
             Claims(constraints, domain),
-            checked_number("margin", margin, zero=True),
+            check_number("margin", margin, zero=True),
         )
         self.sampler, self.step, self.transform = sampler, step, transform
 
@@ -121,7 +123,9 @@ class GradientPenalty(nn.Module):
         probe, points, by_differences = slopes.probe, slopes.points, slopes.by_differences
         rows = wrong.any(1).nonzero().flatten()
         if not len(rows):  # No slope, from a graph that hands each parameter a gradient of zero.
-            weights = (w for module in probe.modules for w in module._parameters.values())
+            weights = (
+                w for module in probe.modules for w in torch_private.parameter_dict(module).values()
+            )
             nothing = [w.flatten()[:0].to(points) for w in weights if w is not None]
             return torch.cat([points.new_zeros(0), *nothing])
         if len(rows) > _REUSE_ABOVE * len(points):

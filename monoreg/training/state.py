@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from monoreg import torch_private
 from monoreg.atomic import replacing
 from monoreg.training.tasks import Task
 
@@ -34,7 +35,9 @@ class State:
         self.step += 1
         if self.average:
             # Early on a plain mean, so that the random start does not linger.
-            torch._foreach_lerp_(self.average, self.weights, max(1 - self.decay, 1 / self.step))
+            torch_private.foreach_lerp_(
+                self.average, self.weights, max(1 - self.decay, 1 / self.step)
+            )
 
     @contextmanager
     def candidate(self) -> Iterator[None]:
@@ -42,11 +45,11 @@ class State:
         current = [weight.clone() for weight in self.weights]
         try:
             if self.average:
-                torch._foreach_copy_(self.weights, self.average)
+                torch_private.foreach_copy_(self.weights, self.average)
             self.task.finish()
             yield
         finally:
-            torch._foreach_copy_(self.weights, current)
+            torch_private.foreach_copy_(self.weights, current)
 
     def consider(self, score: float, figures: dict[str, float]) -> None:
         """Keep the task's present weights if `score` is the lowest yet."""

@@ -86,7 +86,7 @@ def test_regularizers_equal_hand_computed_values():
         (lambda: Lattice(20, size=3), "3,486,784,401 values.*ensemble"),
         (lambda: Lattice(100_000), r"about 10\^30103 values.*ensemble"),
         (lambda: Lattice(9, lattices=10**9), "512,000,000,000 values"),
-        (lambda: Lattice(3, size=1), "size must be"),
+        (lambda: Lattice(3, size=1), "size is"),
         (lambda: Lattice(3, size=[2, 2]), "size has 2 entries"),
         (lambda: Lattice(3, interpolation="simplx"), "mean 'simplex'"),
         (lambda: Lattice(3, lattice_inputs=4), "only 3 inputs"),

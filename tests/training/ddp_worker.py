@@ -17,8 +17,8 @@ from monoreg import (
     MixupSampler,
     Regularized,
 )
-from monoreg.data.images import Images
-from monoreg.experiments.group_cnn import GroupTask
+from monoreg.data.datasets.images import Images
+from monoreg.experiments.studies.group_cnn import GroupTask
 from monoreg.models import MLP, DeepLatticeNetwork
 from monoreg.training import Supervised, Trainer, ranks
 

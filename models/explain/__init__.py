@@ -1,0 +1,1 @@
+"""Figures and explanations of a fitted estimator."""

@@ -1,0 +1,232 @@
+"""The default model for tables: a deep lattice network that sizes itself to the data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from monoreg.arguments import check_integer
+from monoreg.errors import InputError
+from monoreg.layers import Calibrator, Lattice, LinearEmbedding
+from monoreg.layers.lattice import lattice_sizes
+from monoreg.models.assembled import Assembled
+from monoreg.models.lattice import auto_layout
+from monoreg.models.neural.scaling import Rescale, rows_in_box
+from monoreg.spec.constraints import Constraints
+from monoreg.spec.domain import Domain
+from monoreg.training import Trainer
+
+_LAYOUT_ROWS = 100_000
+_REACH = 3.0  # the inner calibrators span [-_REACH, _REACH]
+_INNER_KEYPOINTS = 8
+# The prior's terms, chosen on the validation rows of the benchmark tables.
+_BEND_COST, _ADDITIVE_COST, _COLUMN_COST = 50.0, 10.0, 3.0
+
+
+class AutoLatticeNetwork(Assembled):
+    """Calibrators, linear, calibrators, lattices, sum; beside them, an additive path.
+
+    Maps (batch, features) to (batch, 1), and obeys `constraints` everywhere, in any training loop.
+
+    The first layer gives each column several outputs. Fixed *ramps* between its quantiles let
+    every lattice input bend the column in its own way. A learned *curve* bends it for all of them.
+    A *fine* curve with many keypoints goes only to the columns in which a first additive fit to
+    `targets` leaves spikes or jumps. How many there are of each follows from `data`.
+
+    Args:
+        data, targets: Training rows and their targets, which are 0/1 or standardised.
+        lattices, lattice_inputs, interpolation: The ensemble; see `Lattice`.
+        keypoints: Of each learned curve, at most.
+        shrinkage: The weight of `regularization()`, a prior that counts for less as rows are
+            added. It favours few columns and smooth curves.
+        layout: The sizes that were read from `data`. Only saved models need it.
+    """
+
+    trainer: ClassVar[Trainer] = Trainer(
+        epochs=20,
+        lr=0.015,
+        schedule="cosine",
+        average=0.97,
+        min_steps=300,
+        max_steps=3000,
+        patience=5,
+    )
+    curved: Tensor
+    ramped: Tensor
+    rough: Tensor
+    start: Tensor
+    prior: Tensor
+    additive_gain: Tensor
+    lattice_gain: Tensor
+
+    def __init__(
+        self,
+        constraints: Constraints,
+        domain: Domain,
+        *,
+        data: Tensor | None = None,
+        targets: Tensor | None = None,
+        lattices: int = 48,
+        lattice_inputs: int = 3,
+        interpolation: str = "multilinear",
+        keypoints: int = 8,
+        shrinkage: float = 1.0,
+        layout: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(
+            constraints=constraints,
+            domain=domain,
+            lattices=check_integer("lattices", lattices),
+            lattice_inputs=check_integer("lattice_inputs", lattice_inputs),
+            interpolation=interpolation,
+            keypoints=check_integer("keypoints", keypoints, 2),
+            shrinkage=shrinkage,
+        )
+        lattice_sizes(2, lattice_inputs, lattices)
+        if not (isinstance(shrinkage, int | float) and 0 <= shrinkage < math.inf):
+            raise InputError(f"shrinkage is {shrinkage!r}. Give a number of 0 or more.")
+        signs = torch.tensor(constraints.directions(domain))
+        rows = domain.uniform(1000) if data is None else domain.rows(rows_in_box(data, domain))
+        sample = torch.randperm(len(rows))[:_LAYOUT_ROWS]
+        x = rows[sample]
+        layout = dict(layout or {})
+        self._add_curves(x, signs, layout)
+        self._add_ramps(x, layout)
+        noise = self._add_fine_curves(
+            x, None if targets is None else targets[sample], signs, layout
+        )
+        self.register_buffer("prior", torch.tensor(shrinkage * noise / len(rows)))
+        self._add_lattices(signs)
+        self.architecture["layout"] = layout
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = self._smooth_features(x)
+        if self.fine is not None:
+            parts.append(self.fine(x.index_select(1, self.rough)))
+        features = torch.cat(parts, 1)
+        joint = self.lattices(self.inner(self.embedding(features)))
+        total = joint.sum(1, keepdim=True) * self.lattice_gain
+        total = total + self.additive(features) * self.additive_gain
+        return total if self.fine is None else total + parts[-1].sum(1, keepdim=True)
+
+    def regularization(self) -> Tensor:
+        """The prior's cost for each training row."""
+        bends = (self.curves.weight[:, :-1] - self.start).diff()
+        cost = (
+            _BEND_COST * bends.square().sum()
+            + _ADDITIVE_COST * self.additive.weight.square().mean()
+            + _COLUMN_COST * torch.linalg.vector_norm(self.embedding.weight, dim=0).sum()
+        )
+        if self.fine is not None:
+            keypoints = self.fine.keypoints
+            steps = self.fine.weight.diff() * (keypoints.diff(append=keypoints[:, -1:]) > 0)
+            cost = cost + steps.square().sum() + steps.abs().sum()
+        return self.prior * cost
+
+    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        """Smaller steps for the weights of which many add up to one output."""
+        scales = {
+            "embedding.weight": min(1, (50 / self.embedding.in_features) ** 0.5),
+            "fine.weight": min(1, (8 / max(1, len(self.rough))) ** 0.5),
+            "inner.weight": 0.3,
+        }
+        groups: dict[float, list[Tensor]] = {}
+        for name, weight in self.named_parameters():
+            groups.setdefault(scales.get(name, 1), []).append(weight)
+        return [{"params": weights, "lr": lr * scale} for scale, weights in groups.items()]
+
+    def _smooth_features(self, x: Tensor) -> list[Tensor]:
+        return [
+            self.curves(x.index_select(1, self.curved)),
+            self.ramps(x.index_select(1, self.ramped)),
+        ]
+
+    def _choose(self, name: str, columns: list[int], layout: dict[str, Any]) -> Tensor:
+        """Keep the columns that feed one part of the first layer; a saved layout decides."""
+        chosen = torch.tensor(layout.setdefault(name, columns), dtype=torch.int64)
+        self.register_buffer(name, chosen, persistent=False)
+        return chosen
+
+    @torch.no_grad()
+    def _add_curves(self, x: Tensor, signs: Tensor, layout: dict[str, Any]) -> None:
+        varied = [j for j, column in enumerate(x.T) if len(column.unique()) > 2]
+        chosen = self._choose("curved", varied or [0], layout)
+        self.curves = _calibrator(x[:, chosen], signs[chosen], self.architecture["keypoints"])
+        for unit, j in enumerate(chosen):
+            values = auto_layout.standard_curve(x[:, j], self.curves.keypoints[unit])
+            self.curves.weight[unit, :-1] = -values if signs[j] < 0 else values
+        self.register_buffer("start", self.curves.weight[:, :-1].clone())
+
+    def _add_ramps(self, x: Tensor, layout: dict[str, Any]) -> None:
+        edges = auto_layout.ramp_edges(x)
+        ramps = [(j, *ends) for j, each in enumerate(edges) for ends in pairwise(each.tolist())]
+        if "ramped" in layout or not ramps:  # loading fills in the ends
+            ramps = [(j, 0.0, 0.0) for j in layout.get("ramped", [0])]
+        columns, low, high = zip(*ramps, strict=True)
+        chosen = self._choose("ramped", list(columns), layout)
+        self.ramps = Rescale(Domain(low, high), None)
+        self.ramps.centre = x[:, chosen].clamp(self.ramps.low, self.ramps.high).mean(0)
+        self.ramps.scale *= 2 / torch.bincount(chosen)[chosen].sqrt()
+
+    @torch.no_grad()
+    def _add_fine_curves(
+        self, x: Tensor, targets: Tensor | None, signs: Tensor, layout: dict[str, Any]
+    ) -> float:
+        """Returns the scale of the loss's noise, against which the prior is weighed."""
+        rough, noise = [], 1.0
+        if targets is not None:
+            y = targets.reshape(-1).to(x)
+            residuals = auto_layout.additive_residuals(torch.cat(self._smooth_features(x), 1), y)
+            rough = [j for j in layout["curved"] if auto_layout.is_rough(x[:, j], residuals)]
+            if not ((y == 0) | (y == 1)).all():
+                noise = 2 * float(residuals.square().mean())
+        chosen = self._choose("rough", rough, layout)
+        most = layout.setdefault("fine_keypoints", auto_layout.fine_keypoints(len(x)))
+        self.fine = _calibrator(x[:, chosen], signs[chosen], most) if len(chosen) else None
+        return noise
+
+    @torch.no_grad()
+    def _add_lattices(self, signs: Tensor) -> None:
+        count, axes = self.architecture["lattices"], self.architecture["lattice_inputs"]
+        width = count * axes
+        sources = torch.cat([self.curved, self.ramped, self.rough])
+        # A curve has already turned a decreasing column round; a ramp has not.
+        ways = torch.cat([signs[self.curved].abs(), signs[self.ramped], signs[self.rough].abs()])
+        self.additive = LinearEmbedding(len(ways), 1, ways.tolist())
+        self.additive.weight.zero_()
+
+        held = (width if signs.all() else math.ceil(width / 2)) if ways.any() else 0
+        self.embedding = LinearEmbedding(len(ways), width, ways.tolist(), constrained_outputs=held)
+        self.embedding.reset_parameters(std=0.5)
+        # Each unit starts out reading one column, and little of the others.
+        own = sources == sources[torch.randint(len(sources), (width, 1))]
+        self.embedding.weight.mul_(torch.where(own, 1.0, 0.3 / len(signs) ** 0.5))
+        self.embedding.bias.normal_(0, 0.5)
+
+        inner = [1] * held + [0] * (width - held)
+        keypoints = torch.linspace(-_REACH, _REACH, _INNER_KEYPOINTS)
+        self.inner = Calibrator([keypoints] * width, inner, missing=False)
+        self.inner.weight[:, :-1] = keypoints.sigmoid()
+        self.lattices = Lattice(
+            width,
+            inner,
+            lattices=count,
+            lattice_inputs=axes,
+            interpolation=self.architecture["interpolation"],
+            bounds=None,
+        )
+        self.register_buffer("additive_gain", torch.tensor(len(ways) ** -0.5))
+        self.register_buffer("lattice_gain", torch.tensor(2 * count**-0.5))
+        corners = (torch.arange(2**axes)[:, None] >> torch.arange(axes)) & 1
+        self.lattices.weight.normal_(0, 0.1).add_(0.3 * (corners.float().mean(1) - 0.5))
+
+
+def _calibrator(x: Tensor, signs: Tensor, keypoints: int) -> Calibrator:
+    layer = Calibrator.from_data(x, signs.tolist(), keypoints=keypoints, bounds=None, missing=False)
+    nn.init.zeros_(layer.weight)
+    return layer

@@ -1,0 +1,1 @@
+"""The provers. Each proves claims, or says what prevents it."""

@@ -1,0 +1,1 @@
+"""The `monoreg` program, with one module for each verb."""

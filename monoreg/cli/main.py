@@ -1,0 +1,109 @@
+"""The `monoreg` program: a verb, then Hydra overrides."""
+
+import argparse
+import pkgutil
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from hydra.errors import HydraException
+from omegaconf.errors import OmegaConfBaseException
+
+from monoreg.errors import InputError
+
+BAD_INPUT, CRASHED, INTERRUPTED = 2, 70, 130
+
+
+class _Verb(NamedTuple):
+    function: str  # imported on use, so that --help is quick
+    summary: str
+    details: str
+
+
+_VERBS = {
+    "train": _Verb(
+        "experiments.running.sweeps:train",
+        "train one model, or with -m a sweep of them",
+        """examples:
+  monoreg train data=compas method=mixup seed=0 output_dir=out
+  monoreg train data=table data.path=loans.csv data.target=default 'data.increasing=[debt]'
+  monoreg train -m data=adult method=dln,mixup 'seed=range(20)' hydra/launcher=joblib
+  monoreg train experiment=vae""",
+    ),
+    "compare": _Verb(
+        "experiments.running.sweeps:compare",
+        "train several methods over several seeds, and report them side by side",
+        """example:
+  monoreg compare data=compas 'methods=[unconstrained,mixup,dln]' seeds=5 output_dir=out
+
+Run it again to do only what is missing. The exit status is 1 if a run failed.""",
+    ),
+    "report": _Verb(
+        "experiments.running.sweeps:report",
+        "write report.html and results.csv again from the stored runs",
+        "example:\n  monoreg report output_dir=out",
+    ),
+    "predict": _Verb(
+        "cli.predict:predict",
+        "add a prediction column to a table",
+        """example:
+  monoreg predict model_file=out/model.safetensors input=new.csv output=scores.csv""",
+    ),
+    "audit": _Verb(
+        "cli.predict:audit",
+        "prove or refute that a saved model keeps its constraints",
+        """example:
+  monoreg audit model_file=out/model.safetensors input=new.csv budget=10
+
+The exit status is 0 for proved, 1 for refuted and 3 for unknown.""",
+    ),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one verb and return the exit status."""
+    verb, options = _parse(sys.argv[1:] if argv is None else list(argv))
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return pkgutil.resolve_name(f"monoreg.{_VERBS[verb].function}")(**options)
+    except (InputError, OSError, HydraException, OmegaConfBaseException) as error:
+        print(f"monoreg: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("monoreg: interrupted. Run the same command again to go on.", file=sys.stderr)
+        return INTERRUPTED
+    except Exception:  # Python's own status of 1 would read as "refuted".
+        traceback.print_exc()
+        return CRASHED
+
+
+def _parse(argv: list[str]) -> tuple[str, dict[str, Any]]:
+    parser = argparse.ArgumentParser(
+        "monoreg",
+        description="Train, compare, apply and audit monotone models.",
+        epilog="Each verb has --help with an example.",
+    )
+    verbs = parser.add_subparsers(dest="verb", required=True)
+    for name, verb in _VERBS.items():
+        each = verbs.add_parser(
+            name,
+            help=verb.summary,
+            description=f"{verb.summary[0].upper()}{verb.summary[1:]}.",
+            epilog=verb.details,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        each.add_argument("overrides", nargs="*", default=[], metavar="key=value")
+        if name in ("train", "compare"):
+            each.add_argument("--config-dir", metavar="DIR", help="a folder of your own configs")
+        if name == "train":
+            each.add_argument("-m", "--multirun", action="store_true", help="sweep over a,b,c")
+            each.add_argument("--show", action="store_true", help="print the config and stop")
+    verb_name = parser.parse_args(argv[:1]).verb
+    return verb_name, vars(verbs.choices[verb_name].parse_intermixed_args(argv[1:]))
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"monoreg: warning: {message}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Benchmark tables and image sets."""

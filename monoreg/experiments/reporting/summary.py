@@ -1,0 +1,199 @@
+"""Runs as tables: one row a run for `results.csv`, and one row a method for people."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from monoreg.experiments.running.store import Run
+
+RATES = ("rho_random", "rho_train", "rho_test")
+_COLUMNS = [
+    *("data", "method", "seed", "metric", "validation", "test", *RATES, "status"),
+    *("parameters", "seconds", "model", "penalty", "overrides", "run", "error"),
+]
+_ORDER = ("unconstrained", "random", "train", "mixup", "adversarial", "bound", "dln")
+
+
+@dataclass(frozen=True)
+class Group:
+    """Finished runs that differ in their seed alone."""
+
+    label: str
+    runs: list[Run]
+
+    def interval(self, metric: str) -> tuple[float, float]:
+        """The mean over seeds, and half its 95% Student interval (NaN for one seed)."""
+        values = np.array([run.metrics[metric] for run in self.runs], dtype=float)
+        if len(values) == 1:
+            return values[0], np.nan
+        return values.mean(), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+
+    @property
+    def status(self) -> str:
+        counts = pd.Series([run.metrics["status"] for run in self.runs]).value_counts()
+        if len(counts) == 1:
+            return str(counts.index[0])
+        return ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+
+    @property
+    def worst(self) -> str | None:
+        """The worst counterexample of any seed."""
+        found = [
+            (each["drop"], f"seed {run.labels['seed']}: {each['text']}")
+            for run in self.runs
+            for each in run.details["worst"]
+        ]
+        return max(found)[1] if found else None
+
+
+@dataclass(frozen=True)
+class Section:
+    """The groups that ran on the same rows."""
+
+    title: str
+    groups: list[Group]
+
+    @property
+    def first(self) -> Run:
+        return self.groups[0].runs[0]
+
+    def table(self) -> list[list[str]]:
+        """A header, then one row a method."""
+        metric = self.first.metrics["metric"]
+        header = ["method", "seeds", "test accuracy %" if metric == "accuracy" else "test RMSE"]
+        header += [f"{rate.replace('_', ' ')} %" for rate in RATES]
+        return [[*header, "status", "parameters", "seconds"], *map(_row, self.groups)]
+
+
+def results(runs: Iterable[Run]) -> pd.DataFrame:
+    """One row for each run on a table, failed ones included."""
+    rows = [
+        {
+            **run.metrics,
+            **run.labels,
+            "overrides": " ".join(run.overrides),
+            "run": run.name,
+            "error": run.error,
+        }
+        for run in sorted(runs, key=_position)
+        if run.tabular
+    ]
+    return pd.DataFrame(rows, columns=_COLUMNS).astype({"parameters": "Int64"})
+
+
+def sections(runs: Iterable[Run]) -> list[Section]:
+    """The finished runs on tables, by data and then by setting."""
+    done = sorted((run for run in runs if run.tabular and run.error is None), key=_position)
+    by_data = _partition(done, lambda run: (run.source, repr(run.config["data"])))
+    titles = _distinct(by_data, "data", lambda line: line.startswith("data."))
+    found = []
+    for title, same_data in zip(titles, by_data, strict=True):
+        repeats = _partition(same_data, lambda run: run.setting)
+        labels = _distinct(repeats, "method", lambda line: not line.startswith("data."))
+        found.append(Section(title, list(map(Group, labels, repeats))))
+    return found
+
+
+def flat(metrics: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    """Nested figures as text, under dotted names."""
+    shown: dict[str, str] = {}
+    for name, value in metrics.items():
+        if isinstance(value, dict):
+            shown |= flat(value, f"{prefix}{name}.")
+        else:
+            shown[f"{prefix}{name}"] = f"{value:.4g}" if isinstance(value, float) else str(value)
+    return shown
+
+
+def describe(runs: Sequence[Run]) -> str:
+    """What the terminal shows."""
+    blocks = []
+    for section in sections(runs):
+        blocks.append(f"{section.title}\n{_aligned(section.table())}")
+        if len(runs) == 1:
+            blocks.append(section.first.details["verdict"])
+        elif worst := [
+            f"  {group.label}, {group.worst}" for group in section.groups if group.worst
+        ]:
+            blocks.append("\n".join(["Worst counterexamples", *worst]))
+    if any(len(group.runs) > 1 for section in sections(runs) for group in section.groups):
+        blocks.append(
+            "± is a 95% interval over seeds; rho is the share of points that go the wrong way."
+        )
+    for run in runs:
+        if run.error is not None:
+            blocks.append(f"{run.name} failed: {run.error}")
+        elif not run.tabular:
+            blocks.append(
+                f"{run.name}\n{_aligned([list(pair) for pair in flat(run.metrics).items()])}"
+            )
+    return "\n\n".join(blocks)
+
+
+def _position(run: Run) -> tuple[Any, ...]:
+    method = run.labels["method"]
+    place = _ORDER.index(method) if method in _ORDER else len(_ORDER)
+    # Shorter text first puts data.features=50 before data.features=100.
+    overrides = [(len(line), line) for line in run.overrides]
+    return run.labels["data"], place, method, overrides, run.labels["seed"]
+
+
+def _partition(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:
+    parts: dict[Hashable, list[Run]] = {}
+    for run in runs:
+        parts.setdefault(key(run), []).append(run)
+    return list(parts.values())
+
+
+def _distinct(parts: list[list[Run]], label: str, relevant: Callable[[str], bool]) -> list[str]:
+    """Name each part by its label, and namesakes by their overrides or else their hash."""
+    firsts = [part[0] for part in parts]
+    names = []
+    for run in firsts:
+        namesakes = [other for other in firsts if other.labels[label] == run.labels[label]]
+        common = set.intersection(*(set(other.overrides) for other in namesakes))
+        own = [line for line in run.overrides if relevant(line) and line not in common]
+        names.append(" ".join([run.labels[label], *own]))
+    return [
+        name if names.count(name) == 1 else f"{name} ({run.setting[:6]})"
+        for name, run in zip(names, firsts, strict=True)
+    ]
+
+
+def _row(group: Group) -> list[str]:
+    score, margin = group.interval("test")
+    if group.runs[0].metrics["metric"] == "accuracy":
+        shown = _plus_minus(100 * score, 100 * margin, 2)
+    else:
+        shown = _plus_minus(score, margin, max(0, 3 - int(np.floor(np.log10(score or 1)))))
+    return [
+        group.label,
+        str(len(group.runs)),
+        shown,
+        *(_rate(*group.interval(rate)) for rate in RATES),
+        group.status,
+        f"{group.interval('parameters')[0]:,.0f}",
+        f"{group.interval('seconds')[0]:.1f}",
+    ]
+
+
+def _rate(share: float, margin: float) -> str:
+    """A share in percent. Only a true zero is shown as 0."""
+    if share == 0:
+        return "0"
+    return _plus_minus(100 * share, 100 * margin, max(2, -int(np.floor(np.log10(100 * share)))))
+
+
+def _plus_minus(mean: float, margin: float, places: int) -> str:
+    return f"{mean:.{places}f}" + ("" if np.isnan(margin) else f" ± {margin:.{places}f}")
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    )

@@ -1,0 +1,1 @@
+"""Composing configs, running jobs and storing their results."""

@@ -1,0 +1,1 @@
+"""The experiments: on tables, on VAE latents and on group-monotonic CNNs."""

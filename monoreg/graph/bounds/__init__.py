@@ -1,0 +1,1 @@
+"""Analyses of a traced graph over a box of inputs."""

@@ -1,0 +1,1 @@
+"""Recording a forward pass as a graph."""

@@ -1,0 +1,1 @@
+"""Penalties for VAE latents and for group-monotonic CNNs."""

@@ -1,0 +1,64 @@
+"""Every private name of torch that monoreg uses. Each has a test."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
+
+__all__ = ["tree_flatten", "tree_leaves", "tree_map", "tree_unflatten"]
+
+foreach_lerp_ = torch._foreach_lerp_
+foreach_copy_ = torch._foreach_copy_
+
+
+def parameter_dict(module: nn.Module) -> dict[str, Any]:
+    """The dict in which `module` keeps its own parameters. Writing to it runs no check."""
+    return module._parameters
+
+
+def buffer_dict(module: nn.Module) -> dict[str, Any]:
+    """The dict in which `module` keeps its own buffers. Writing to it runs no check."""
+    return module._buffers
+
+
+def forward_pre_hooks(module: nn.Module) -> list[Callable[..., Any]]:
+    return list(module._forward_pre_hooks.values())
+
+
+def forward_hooks(module: nn.Module) -> list[Callable[..., Any]]:
+    return list(module._forward_hooks.values())
+
+
+def has_global_forward_hooks() -> bool:
+    registry = nn.modules.module
+    return bool(registry._global_forward_hooks or registry._global_forward_pre_hooks)
+
+
+def disable_torch_function() -> AbstractContextManager[Any]:
+    """A block in which tensor subclasses do not see `__torch_function__` calls."""
+    return torch._C.DisableTorchFunctionSubclass()
+
+
+def is_transforming() -> bool:
+    """Whether `jit.trace`, `torch.func`, a dispatch mode or forward-mode autograd is active."""
+    return bool(
+        torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or forward_ad._current_level >= 0
+    )
+
+
+def is_batched_grad(grad: Tensor) -> bool:
+    """Whether `grad` comes from `autograd.grad(..., is_grads_batched=True)`."""
+    return torch._C._functorch.is_legacy_batchedtensor(grad)
+
+
+def is_dynamo_imported() -> bool:
+    """If not, nothing is compiled, and the slow import can be spared."""
+    return "torch._dynamo" in sys.modules

@@ -1,0 +1,126 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from monoreg.cli.main import main
+from monoreg.data.io import files
+from monoreg.models import load
+
+RNG = np.random.default_rng(0)
+LOANS = pd.DataFrame(
+    {
+        "debt": RNG.normal(0, 2000, 300).round(2),
+        "<script>$a_$": RNG.normal(size=300).round(2),
+        "grade": RNG.choice(["A", "B", "C"], 300),
+        "note": RNG.choice(["=1+1", "None", "fine"], 300),
+    }
+)
+LOANS["status"] = np.where(LOANS.debt + RNG.normal(0, 1000, 300) > 0, "Charged Off", "Fully Paid")
+TRAIN = [
+    *(
+        "train",
+        "data=table",
+        "data.target=status",
+        "data.positive_class=Charged Off",
+        "logger=none",
+    ),
+    *(
+        "data.increasing=[debt,'<script>$a_$']",
+        "data.ordered={grade:[A,B,C]}",
+        "trainer.max_steps=40",
+    ),
+]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("loans")
+    LOANS.to_csv(folder / "loans.csv", index=False)
+    assert main([*TRAIN, f"data.path={folder}/loans.csv", f"output_dir={folder}"]) == 0
+    return folder
+
+
+def predict(monoreg_cli, trained, source):
+    return monoreg_cli(
+        "predict", f"model_file={trained}/model.safetensors", f"input={source}", "output=out.csv"
+    )
+
+
+def test_the_report_has_what_a_reviewer_needs_and_names_stay_text(trained):
+    page = (trained / "report.html").read_text()
+    for part in (
+        "proved",
+        "Charged Off",
+        "AUC",
+        "log loss",
+        "Calibration",
+        "importance",
+        "&lt;script&gt;",
+    ):
+        assert part in page
+    assert "<script" not in page
+
+
+def test_predict_adds_the_positive_class_probability(monoreg_cli, trained):
+    assert predict(monoreg_cli, trained, trained / "loans.csv")[0] == 0
+    written = pd.read_csv("out.csv", keep_default_na=False)
+    expected = load(trained / "model.safetensors").predict_proba(LOANS)[:, 0]
+    np.testing.assert_allclose(written.pop("prediction"), expected, atol=1e-12)
+    pd.testing.assert_frame_equal(written, LOANS.replace("=1+1", "'=1+1"))
+
+
+def test_other_ways_of_saving_give_the_same_output(monoreg_cli, trained, monkeypatch):
+    predict(monoreg_cli, trained, trained / "loans.csv")
+    clean = pd.read_csv("out.csv")
+    monkeypatch.setattr(files, "_CHUNK_CELLS", 200)
+    messy = LOANS.rename(columns={"debt": " DEBT"}).to_csv(index=False, sep=";", decimal=",")
+    Path("messy.csv").write_text(f"Loans\n\n{messy};;;;\n", encoding="utf-8-sig", newline="\r\n")
+    LOANS.to_parquet("loans.parquet")
+    for source in ("messy.csv", "loans.parquet"):
+        predict(monoreg_cli, trained, source)
+        pd.testing.assert_frame_equal(pd.read_csv("out.csv"), clean, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [
+        (LOANS.drop(columns="grade"), "'grade' is missing"),
+        (LOANS.assign(debt=[*LOANS.debt[:-1], "lots"]), "'lots' in row 301"),
+        (LOANS.assign(prediction=1), "'prediction' already"),
+    ],
+)
+def test_a_failed_predict_leaves_the_old_output(monoreg_cli, trained, monkeypatch, frame, message):
+    monkeypatch.setattr(files, "_CHUNK_CELLS", 200)
+    frame.to_csv("bad.csv", index=False)
+    Path("out.csv").write_text("old")
+    status, _, err = predict(monoreg_cli, trained, "bad.csv")
+    assert (status, Path("out.csv").read_text()) == (2, "old")
+    assert message in err
+
+
+def test_predict_does_not_write_over_its_input(monoreg_cli, trained):
+    LOANS.to_csv("out.csv", index=False)
+    assert predict(monoreg_cli, trained, "out.csv")[0] == 2
+    assert "prediction" not in pd.read_csv("out.csv")
+
+
+def test_the_exit_status_of_audit_gates_a_release(monoreg_cli, trained):
+    source = f"input={trained}/loans.csv"
+    status, out, _ = monoreg_cli("audit", f"model_file={trained}/model.safetensors", source)
+    assert status == 0
+    assert "Charged Off" in out
+    backwards = ("data.increasing=[]", "data.decreasing=[debt]", "method=unconstrained")
+    monoreg_cli(*TRAIN, f"data.path={trained}/loans.csv", *backwards)
+    assert monoreg_cli("audit", "model_file=outputs/model.safetensors", source)[0] == 1
+    Path("cut.safetensors").write_bytes((trained / "model.safetensors").read_bytes()[:-50])
+    assert monoreg_cli("audit", "model_file=cut.safetensors")[0] == 2
+
+
+def test_a_run_is_named_for_its_cells_and_not_their_path(monoreg_cli):
+    words = ("-m", "method=unconstrained", "experiment.audit_seconds=0.3")
+    for path, rows, runs in (("a.csv", 300, 1), ("b.csv", 300, 1), ("a.csv", 299, 2)):
+        LOANS[:rows].to_csv(path, index=False)
+        monoreg_cli(*TRAIN, f"data.path={path}", *words)
+        assert len(pd.read_csv("outputs/results.csv")) == runs

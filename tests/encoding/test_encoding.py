@@ -1,0 +1,181 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from messy_table import CONSTRAINTS, GRADES, loans
+
+from monoreg.encoding import encoding as module
+from monoreg.encoding.encoding import Encoding
+from monoreg.errors import InputError
+
+
+def fit(frame, **constraints):
+    return Encoding.fit(frame, np.random.default_rng(0).normal(size=len(frame)), **constraints)
+
+
+def encode(encoding, frame):
+    return encoding.expand(torch.from_numpy(encoding.read(frame)))
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    frame, _ = loans()
+    return fit(frame, **CONSTRAINTS), frame
+
+
+def test_plain_numbers_keep_their_names_and_units():
+    frame = pd.DataFrame({"a": [1.0, 5.0, 2.0], "b c": [0, 1, 1]})
+    encoding = fit(frame, decreasing=[1])
+    assert encoding.domain.names == ("a", "b c")
+    assert encoding.constraints.directions(encoding.domain) == (0, -1)
+    assert encode(encoding, frame).tolist() == frame.to_numpy().tolist()
+
+
+def test_every_row_lands_in_the_domain(fitted):
+    encoding, frame = fitted
+    wild = frame.assign(debt=np.linspace(-1e20, 1e20, len(frame)), opened="1900-01-01")
+    assert encoding.domain.contains(encode(encoding, wild)).all()
+
+
+def test_only_the_constrained_input_moves_with_a_constrained_column(fitted):
+    encoding, frame = fitted
+    rows = encode(encoding, frame.iloc[[1] * 4].assign(grade=GRADES))
+    moved = rows.diff(dim=0).ne(0).any(0).nonzero().item()
+    assert encoding.domain.names[moved] == "grade"
+    assert rows[:, moved].tolist() == [0, 1, 2, 3]
+
+
+def test_column_order_extra_columns_and_spelling_change_nothing(fitted):
+    encoding, frame = fitted
+    other = frame.iloc[:, ::-1].assign(
+        note="x",
+        town=" " + frame.town,
+        owner=frame.owner.map({True: "TRUE", False: "false"}),
+        opened=frame.opened.dt.strftime("%Y-%m-%d"),
+        debt=frame.debt.astype(object),
+        purpose=frame.purpose.astype(object).fillna(""),
+    )
+    assert torch.equal(encode(encoding, other), encode(encoding, frame))
+
+
+def test_levels_match_whether_read_as_numbers_or_text():
+    encoding = fit(pd.DataFrame({"term": pd.Categorical([36, 60, 36])}))
+    codes = [encoding.read(pd.DataFrame({"term": v})) for v in ([60.0, 36.0], ["60", "36"])]
+    assert codes[0].tolist() == codes[1].tolist() == [[1], [0]]
+
+
+def test_json_and_cells_round_trip(fitted):
+    encoding, frame = fitted
+    assert Encoding.from_json(json.loads(json.dumps(encoding.to_json()))) == encoding
+    codes = encoding.read(frame)
+    np.testing.assert_array_equal(encoding.read(encoding.write(codes)), codes)
+
+
+def test_an_unseen_level_is_the_average_level_and_warns():
+    encoding = fit(pd.DataFrame({"kind": list("aabc")}))
+    with pytest.warns(UserWarning, match="'kind'.*'z' in row 0"):
+        assert encode(encoding, pd.DataFrame({"kind": ["z"]})).tolist() == [[0.5, 0.25, 0.25]]
+
+
+def test_a_new_missing_number_is_the_median_and_warns(fitted):
+    encoding, frame = fitted
+    with pytest.warns(UserWarning, match="'debt' had no missing cells"):
+        rows = encode(encoding, frame.head(1).assign(debt=None))
+    assert rows[0, 0].item() == pytest.approx(frame.debt.median(), rel=0.01)
+
+
+def test_large_close_values_stay_apart():
+    frame = pd.DataFrame({"stamp": 1.7e12 + np.arange(5.0)})
+    assert encode(fit(frame), frame).diff(dim=0).eq(1).all()
+
+
+def test_level_effects_do_not_leak_a_rows_own_target():
+    target = np.random.default_rng(0).normal(size=2000)
+    frame = pd.DataFrame({"town": [f"t{number % 1000}" for number in range(2000)]})
+    encoding = Encoding.fit(frame, target)
+    assert np.corrcoef(encode(encoding, frame)[:, -1], target)[0, 1] > 0.6
+    rows = encoding.expand_training(encoding.read(frame), target)
+    assert abs(np.corrcoef(rows[:, -1], target)[0, 1]) < 0.1
+
+
+def test_ordered_categoricals_and_reversed_orders():
+    frame = pd.DataFrame({"size": pd.Categorical(["S", "L"], ["S", "M", "L"], ordered=True)})
+    assert fit(frame, increasing=["size"]).read(frame).tolist() == [[0], [2]]
+    assert fit(frame, decreasing="size", ordered={"size": list("SML")}).columns[0].direction == -1
+
+
+def test_empty_columns_and_clashing_names_work():
+    frame = pd.DataFrame({"a": list("bcd"), "a=b": [1, 2, 4], "none": np.nan, "blank": None})
+    encoding = fit(frame)
+    assert encoding.domain.contains(encode(encoding, frame)).all()
+
+
+@pytest.mark.parametrize("values", [np.arange(50) + 7, [f"loan {n}" for n in range(50)]])
+def test_an_identifier_draws_a_warning(values):
+    with pytest.warns(UserWarning, match="'ref' looks like an identifier"):
+        fit(pd.DataFrame({"ref": values}))
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "message"),
+    [
+        ("debt", "high", "'debt' holds numbers.*'high' in row 1003"),
+        ("debt", np.inf, "'debt' has inf in row 1003"),
+        ("grade", "Z", "'grade' has 'Z' in row 1003"),
+        ("opened", "soon", "'opened' holds dates.*'soon' in row 1003"),
+    ],
+)
+def test_a_bad_cell_is_named(fitted, column, cell, message):
+    encoding, frame = fitted
+    spoilt = frame.astype({column: object})
+    spoilt.loc[1003, column] = cell
+    with pytest.raises(InputError, match=message):
+        encoding.read(spoilt)
+
+
+def test_text_in_a_free_number_column_does_not_make_it_a_category():
+    frame = pd.DataFrame({"rate": [str(n / 7) for n in range(40)] + ["n/k"]})
+    with pytest.raises(InputError, match="'rate' holds numbers.*'n/k' in row 40"):
+        fit(frame)
+
+
+@pytest.mark.parametrize(
+    ("constraints", "message"),
+    [
+        ({"increasing": ["dept"]}, "no column 'dept'. Did you mean 'debt'"),
+        ({"increasing": [99]}, "position 99"),
+        ({"increasing": ["debt"], "decreasing": [0]}, "'debt' is both"),
+        ({"increasing": ["town"]}, "'town' holds text.*ordered="),
+        ({"ordered": {"grade": ["A", "B", "A"]}}, "each once"),
+        ({"ordered": {"grade": ["A", "B", "C"]}}, "'D' in row"),
+    ],
+)
+def test_bad_constraints(fitted, constraints, message):
+    with pytest.raises(InputError, match=message):
+        fit(fitted[1], **constraints)
+
+
+def test_missing_and_repeated_columns(fitted):
+    encoding, frame = fitted
+    with pytest.raises(InputError, match="lacks the column 'debt'.*Did you mean 'Debt'"):
+        encoding.read(frame.rename(columns={"debt": "Debt"}))
+    with pytest.raises(InputError, match="Two columns are named 'debt'"):
+        encoding.read(frame.rename(columns={"policy": "debt"}))
+
+
+@pytest.mark.parametrize("limit", ["MAX_COLUMNS", "MAX_INPUTS", "MAX_LEVELS"])
+def test_limits(fitted, monkeypatch, limit):
+    monkeypatch.setattr(module, limit, 5)
+    with pytest.raises(InputError, match="the limit is 5"):
+        fit(fitted[1])
+
+
+def test_a_level_in_another_case_is_that_level_unless_two_fit():
+    frame = pd.DataFrame({"town": ["Z\u00fcrich", "us", "US", "Oslo"]})
+    encoding = Encoding.fit(frame, np.arange(4.0))
+    respelled = pd.DataFrame({"town": ["ZU\u0308RICH", "us", "US", "oslo"]})
+    np.testing.assert_array_equal(encoding.read(respelled), encoding.read(frame))
+    with pytest.warns(UserWarning, match="did not see, such as 'Us'"):
+        assert np.isnan(encoding.read(pd.DataFrame({"town": ["Us"]}))).all()

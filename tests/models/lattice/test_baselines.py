@@ -1,0 +1,93 @@
+from importlib.resources import files
+
+import pytest
+import torch
+from hydra.utils import instantiate
+from lattice_checks import scramble, train, worst_drop
+from omegaconf import OmegaConf
+
+from monoreg import Constraints, Domain, InputError, audit
+from monoreg.models import Crystals, MinMaxNetwork, MonotoneMLP, PositiveMLP, load, save
+from monoreg.models.lattice.crystals import crystallize
+
+DIRECTIONS = [1, 0, -1, 0, 1, 0]
+CONSTRAINTS, DOMAIN = Constraints.from_directions(DIRECTIONS), Domain([0] * 6, [1] * 6)
+NAMES = [
+    "dln",
+    "dln_paper",
+    "dln_paper_nine",
+    "crystals",
+    "min_max",
+    "positive_mlp",
+    "monotone_mlp",
+]
+
+
+def configured(name, x, y):
+    config = OmegaConf.create(files("monoreg.conf").joinpath("model", f"{name}.yaml").read_text())
+    targets = {"targets": y} if name == "crystals" else {}
+    return instantiate(config)(CONSTRAINTS, DOMAIN, data=x, **targets)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_configured_model_learns_is_monotone_is_proved_and_saves(name, tmp_path):
+    x = torch.rand(128, 6)
+    y = x[:, :1] - x[:, 2:3] - x[:, 1:2] - 0.3 * x[:, 4:5]
+    model = configured(name, x, y)
+    steps = 400 if name == "dln_paper_nine" else 200  # Each wide calibrator starts nearly flat.
+    assert train(model, x, y, steps, torch.optim.Adam(model.parameters(), 0.01)) < 0.5 * y.var()
+    assert worst_drop(model.eval(), DIRECTIONS, x[:20]) < 1e-4
+    assert audit(model, CONSTRAINTS, DOMAIN).status == "proved"
+    save(model, tmp_path / "model.safetensors")
+    assert torch.equal(load(tmp_path / "model.safetensors")(x), model(x))
+    assert torch.equal(model(3 * x - 1), model((3 * x - 1).clamp(0, 1)))
+    assert worst_drop(scramble(model.double()), DIRECTIONS, x[:20].double()) < 1e-12
+
+
+def test_the_papers_net_starts_as_the_paper_says():
+    model = configured("dln_paper", None, None)
+    weights = model.layers[1].coefficients()
+    assert weights[weights != 0].abs().mean().item() == pytest.approx(2, abs=0.1)
+    assert (model.layers[1].bias == -6).all()
+    assert model.layers[2].curve(0)[0][[0, -1]].tolist() == [-100, 100]
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_crystals_groups_the_features_that_interact(binary):
+    x = torch.rand(3000, 6)
+    y = 8 * ((x[:, 1] - 0.5) * (x[:, 5] - 0.5) + x[:, 0] * x[:, 3]) + x[:, 4] - x[:, 2]
+    y = (y - 2).sigmoid().bernoulli() if binary else y
+    model = Crystals(CONSTRAINTS, DOMAIN, data=x, targets=y, lattices=3, lattice_inputs=2)
+    assert sorted(model.architecture["groups"]) == [[0, 3], [1, 5], [2, 4]]
+
+
+@pytest.mark.parametrize(
+    ("features", "count", "axes"), [(9, 3, 3), (4, 7, 4), (30, 20, 5), (1, 2, 1)]
+)
+def test_every_feature_has_a_place_and_no_lattice_has_one_twice(features, count, axes):
+    strength = torch.rand(features, features) ** 8
+    groups = crystallize(torch.rand(features) ** 8, strength + strength.T, count, axes)
+    assert [len(set(group)) for group in groups] == [axes] * count
+    assert set().union(*groups) == set(range(features))
+
+
+def test_min_max_is_the_max_of_mins_of_planes():
+    model, x = MinMaxNetwork(CONSTRAINTS, DOMAIN, groups=2, group_size=2), torch.rand(9, 6)
+    a, b, c, d = model.planes(x).unbind(1)
+    assert torch.equal(model(x)[:, 0], torch.maximum(torch.minimum(a, b), torch.minimum(c, d)))
+
+
+def test_monotone_mlp_fits_a_concave_curve_that_a_positive_mlp_cannot():
+    x = torch.linspace(0, 1, 64)[:, None]
+    y, arguments = (4 * x).clamp(max=1), (Constraints([0]), Domain([0], [1]))
+    assert train(MonotoneMLP(*arguments, hidden=[16, 16]), x, y, 300) < 0.1 * y.var()
+    assert train(PositiveMLP(*arguments, hidden=[16, 16]), x, y, 300) > 0.4 * y.var()
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(InputError, match="data= and targets="):
+        Crystals(CONSTRAINTS, DOMAIN, data=torch.rand(9, 6))
+    with pytest.raises(InputError, match="9 finite numbers"):
+        Crystals(CONSTRAINTS, DOMAIN, data=torch.rand(9, 6), targets=[1, 2])
+    with pytest.raises(InputError, match="list of widths"):
+        PositiveMLP(CONSTRAINTS, DOMAIN, hidden=[])
