@@ -1,13 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := -m pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test lint
+.PHONY: demo test test-all test-floors lint
 
 demo: .venv/.monoreg
 	$(BIN)/monoreg compare data=diabetes seeds=3 output_dir=outputs/demo
 
 test: .venv/.test
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python $(PYTEST) -m 'not slow'
+
+test-all: test
+	$(BIN)/python $(PYTEST) -m slow
+
+# The quick tests, on the oldest version of each dependency that pyproject.toml allows.
+test-floors:
+	$(PYTHON) -m venv .venv-floors
+	$(PYTHON) scripts/floors.py > .venv-floors/floors.txt
+	.venv-floors/bin/pip install -q -c .venv-floors/floors.txt -e '.[test]'
+	.venv-floors/bin/python $(PYTEST) -m 'not slow'
 
 lint: .venv/.test
 	$(BIN)/ruff check .
