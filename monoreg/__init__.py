@@ -1,43 +1,28 @@
-"""Monotone models in PyTorch: penalise any module, then refute it or prove it."""
+"""Monotone models in PyTorch: penalise any module, then refute it or prove it.
 
-from monoreg.checks.audit import audit
-from monoreg.checks.rates import Rate, violation_rates
-from monoreg.checks.verdict import Audit, Counterexample
-from monoreg.errors import InputError
-from monoreg.penalties.bound import BoundPenalty
-from monoreg.penalties.gradient import GradientPenalty
-from monoreg.penalties.regularized import Regularized
-from monoreg.penalties.samplers import (
-    AdversarialSampler,
-    BatchSampler,
-    MixupSampler,
-    Sampler,
-    UniformSampler,
-)
-from monoreg.penalties.vision.group import GroupPenalty
-from monoreg.penalties.vision.latent import LatentPenalty, LatentRankPenalty
-from monoreg.spec.constraints import Constraints
-from monoreg.spec.domain import Domain
+The names are imported at the first use of one, so that `monoreg --help` does not wait for torch.
+"""
+
+import importlib
+import importlib.util
+import sys
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = [
-    "AdversarialSampler",
-    "Audit",
-    "BatchSampler",
-    "BoundPenalty",
-    "Constraints",
-    "Counterexample",
-    "Domain",
-    "GradientPenalty",
-    "GroupPenalty",
-    "InputError",
-    "LatentPenalty",
-    "LatentRankPenalty",
-    "MixupSampler",
-    "Rate",
-    "Regularized",
-    "Sampler",
-    "UniformSampler",
-    "audit",
-    "violation_rates",
-]
+
+# With torch already loaded there is little to save, and `torch.load` must know our classes.
+if TYPE_CHECKING or "torch" in sys.modules:
+    from monoreg.public import *  # noqa: F403
+    from monoreg.public import __all__ as __all__
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
+            return importlib.import_module(f"{__name__}.{name}")
+        public = importlib.import_module("monoreg.public")
+        if name != "__all__" and name not in public.__all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(public, name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__getattr__("__all__")]

@@ -1,4 +1,4 @@
-"""Errors that the user can mend."""
+"""The error for bad input, and help with its messages."""
 
 import difflib
 import importlib
@@ -7,7 +7,15 @@ from types import ModuleType
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and the fix."""
+    """Bad input. The message names the cause and the fix.
+
+    >>> from monoreg import Constraints, InputError
+    >>> try:
+    ...     Constraints(increasing=["age"], decreasing=["age"])
+    ... except InputError as error:
+    ...     print(error)
+    Feature 'age' is both increasing and decreasing...
+    """
 
 
 def require(module: str, *, extra: str) -> ModuleType:

@@ -43,7 +43,7 @@ def test_imports_go_from_experiments_to_models_to_parts():
 
 
 def test_importing_monoreg_loads_nothing_heavy():
-    code = "import sys, monoreg; print(*sys.modules)"
+    code = "import sys; from monoreg import *; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
@@ -63,3 +63,10 @@ def test_importing_monoreg_loads_nothing_heavy():
 def test_the_wheel_lists_every_package():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     assert set(listed) == {module.rpartition(".")[0] for module in SOURCES.values()}
+
+
+def test_help_does_not_import_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "monoreg", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "compare" in done.stdout
+    assert "torch" not in [line.split("|")[-1].strip() for line in done.stderr.splitlines()]
