@@ -8,23 +8,18 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from hydra.errors import HydraException
-from omegaconf.errors import OmegaConfBaseException
-
 from monoreg.errors import InputError
 
 BAD_INPUT, CRASHED, INTERRUPTED = 2, 70, 130
 
 
 class _Verb(NamedTuple):
-    function: str  # imported on use, so that --help is quick
     summary: str
     details: str
 
 
 _VERBS = {
     "train": _Verb(
-        "experiments.running.sweeps:train",
         "train one model, or with -m a sweep of them",
         """examples:
   monoreg train data=compas method=mixup seed=0 output_dir=out
@@ -33,7 +28,6 @@ _VERBS = {
   monoreg train experiment=vae""",
     ),
     "compare": _Verb(
-        "experiments.running.sweeps:compare",
         "train several methods over several seeds, and report them side by side",
         """example:
   monoreg compare data=compas 'methods=[unconstrained,mixup,dln]' seeds=5 output_dir=out
@@ -41,18 +35,15 @@ _VERBS = {
 Run it again to do only what is missing. The exit status is 1 if a run failed.""",
     ),
     "report": _Verb(
-        "experiments.running.sweeps:report",
         "write report.html and results.csv again from the stored runs",
         "example:\n  monoreg report output_dir=out",
     ),
     "predict": _Verb(
-        "cli.predict:predict",
         "add a prediction column to a table",
         """example:
   monoreg predict model_file=out/model.safetensors input=new.csv output=scores.csv""",
     ),
     "audit": _Verb(
-        "cli.predict:audit",
         "prove or refute that a saved model keeps its constraints",
         """example:
   monoreg audit model_file=out/model.safetensors input=new.csv budget=10
@@ -65,10 +56,14 @@ The exit status is 0 for proved, 1 for refuted and 3 for unknown.""",
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one verb and return the exit status."""
     verb, options = _parse(sys.argv[1:] if argv is None else list(argv))
+    # These and the verb's module are imported after parsing, so that --help is quick.
+    from hydra.errors import HydraException
+    from omegaconf.errors import OmegaConfBaseException
+
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            return pkgutil.resolve_name(f"monoreg.{_VERBS[verb].function}")(**options)
+            return pkgutil.resolve_name(f"monoreg.cli.{verb}:{verb}")(**options)
     except (InputError, OSError, HydraException, OmegaConfBaseException) as error:
         print(f"monoreg: {error}", file=sys.stderr)
         return BAD_INPUT

@@ -40,19 +40,6 @@ def lines(overrides: Sequence[Override]) -> list[str]:
     return [str(override.input_line) for override in overrides]
 
 
-def settings(verb: str, overrides: Sequence[str], **defaults: Any) -> dict[str, Any]:
-    """The few plain settings of a verb that trains nothing. A default of `...` must be given."""
-    chosen = dict(defaults)
-    for override in overrides:
-        key, _, value = override.partition("=")
-        if key not in defaults:
-            raise InputError(f"{verb} has no setting {key!r}. {suggest(key, defaults)}")
-        chosen[key] = value.strip("'\"") or defaults[key]
-    if missing := [key for key, value in chosen.items() if value is ...]:
-        raise InputError(f"{verb} needs {missing[0]}=... See monoreg {verb} --help.")
-    return chosen
-
-
 class Configs:
     """The config tree `monoreg.conf`, and a folder of the user's beside it."""
 

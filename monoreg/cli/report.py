@@ -1,0 +1,18 @@
+"""The verb `report`, which writes the report again from the stored runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from monoreg.cli.inputs import settings
+from monoreg.errors import InputError
+from monoreg.experiments.running.store import Store
+from monoreg.experiments.running.sweeps import summarise
+
+
+def report(overrides: Sequence[str]) -> int:
+    given = settings("report", overrides, output_dir="outputs")
+    store = Store(Path(given["output_dir"]).expanduser().resolve())
+    if not (runs := store.runs()):
+        raise InputError(f"No runs are in {store.root}. Give the output_dir of train or compare.")
+    summarise(store, runs)
+    return 0
