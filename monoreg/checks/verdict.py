@@ -3,43 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from monoreg.checks.search.counterexample import Counterexample
+from monoreg.checks.wording import feature_name, from_to, listed, output_name
 from monoreg.spec.claims import Claim, Output
 from monoreg.spec.domain import Feature
-
-
-@dataclass(frozen=True, eq=False)
-class Counterexample:
-    """Two rows that differ in `feature` alone, on which the output goes the wrong way.
-
-    Attributes:
-        before, after: 1-D arrays in the model's dtype. `after` has the larger value.
-        values: the feature's value in each.
-        outputs: what the model returns for each, called on that row alone.
-        output: which output, for a model that has several.
-    """
-
-    before: Any
-    after: Any
-    feature: Feature
-    values: tuple[Any, Any]
-    outputs: tuple[float, float]
-    output: Output = None
-
-    @property
-    def drop(self) -> float:
-        """How far the output moves the wrong way."""
-        return abs(self.outputs[1] - self.outputs[0])
-
-    def sentence(self, subject: str = "the output") -> str:
-        """The counterexample in words, with `subject` for the model's only output."""
-        verb = "falls" if self.outputs[1] < self.outputs[0] else "rises"
-        return (
-            f"As {_feature(self.feature)} goes {_from_to(*self.values)}, "
-            f"{_output(self.output, subject)} {verb} {_from_to(*self.outputs)}."
-        )
-
-    def __str__(self) -> str:
-        return self.sentence()
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +59,9 @@ class Audit:
         ]
 
     def _refuted(self) -> list[str]:
-        features = listed(list(dict.fromkeys(_feature(c.feature) for c in self.counterexamples)))
+        features = listed(
+            list(dict.fromkeys(feature_name(c.feature) for c in self.counterexamples))
+        )
         return [
             f"Refuted: {self.subject} goes the wrong way along {features}.",
             self.counterexamples[0].sentence(self.subject),
@@ -115,9 +84,11 @@ class Audit:
     def _claims(self) -> str:
         groups: dict[tuple[Output, int], list[str]] = {}
         for claim in self.claims:
-            groups.setdefault((claim.output, claim.direction), []).append(_feature(claim.feature))
+            groups.setdefault((claim.output, claim.direction), []).append(
+                feature_name(claim.feature)
+            )
         parts = [
-            f"{_output(output, self.subject)} never {'falls' if direction > 0 else 'rises'} "
+            f"{output_name(output, self.subject)} never {'falls' if direction > 0 else 'rises'} "
             f"as {listed(features, 'or')} rises"
             for (output, direction), features in groups.items()
         ]
@@ -126,30 +97,4 @@ class Audit:
     def _box(self) -> str:
         constrained = {claim.feature for claim in self.claims}
         order = sorted(self.box, key=lambda feature: feature not in constrained)
-        return f"with {listed([f'{_feature(f)} {_from_to(*self.box[f])}' for f in order])}"
-
-
-def _feature(feature: Feature) -> str:
-    return repr(feature) if isinstance(feature, str) else f"feature {feature}"
-
-
-def _output(output: Output, subject: str) -> str:
-    return subject if output is None else f"output {output!r}"
-
-
-def listed(items: list[str], word: str = "and", most: int = 6) -> str:
-    """The items as a phrase, with those past the first `most` counted."""
-    if len(items) > most + 1:
-        items = [*items[:most], f"{len(items) - most} more"]
-    return f"{', '.join(items[:-1])} {word} {items[-1]}" if len(items) > 1 else "".join(items)
-
-
-def _from_to(first: Any, second: Any) -> str:
-    """Two values, with as many digits as it takes to tell them apart."""
-    if isinstance(first, str | bool) or not all(hasattr(v, "__float__") for v in (first, second)):
-        return f"from {first!r} to {second!r}"
-    for digits in range(6, 18):
-        texts = [f"{float(value):.{digits}g}" for value in (first, second)]
-        if first == second or texts[0] != texts[1]:
-            break
-    return f"from {texts[0]} to {texts[1]}"
+        return f"with {listed([f'{feature_name(f)} {from_to(*self.box[f])}' for f in order])}"

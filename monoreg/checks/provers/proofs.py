@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from monoreg.checks.verdict import listed
+from monoreg.checks.wording import listed
 from monoreg.graph.bounds.intervals import SLACK, Interval
 from monoreg.graph.flow import Graph, lowest_slopes, whole_box
 from monoreg.graph.nodes import Linear, Node, Trend
