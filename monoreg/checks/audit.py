@@ -1,14 +1,15 @@
 """Refutes a model, or proves it."""
 
+import inspect
 import math
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from numbers import Real
 from typing import Any, Literal
 
 import torch
 
+from monoreg.arguments import check_number
 from monoreg.checks.provers.proofs import BoundProof, StructureProof
 from monoreg.checks.rounding import check_tolerance
 from monoreg.checks.search.monotone import OutOfTime, Search
@@ -55,13 +56,25 @@ def audit(
         transform: applied to what the model returns, such as `lambda y: y.softmax(-1)`.
         args, kwargs: passed on to the model, the same for every row.
     """
-    if not (isinstance(budget, Real) and 0 < budget < math.inf):
-        raise InputError(f"budget is {budget!r}. Give a number of seconds above 0.")
+    check_number("budget", budget)
     check_tolerance(tolerance)
     if constraints is None and domain is None and hasattr(model, "audit"):
-        return model.audit(data=data, budget=budget, seed=seed, tolerance=tolerance)
+        options = {
+            "transform": transform,
+            "args": args if len(args) else None,
+            "kwargs": kwargs or None,
+        }
+        options = {name: value for name, value in options.items() if value is not None}
+        if refused := [n for n in options if n not in inspect.signature(model.audit).parameters]:
+            raise InputError(
+                f"The audit of a {type(model).__name__} takes no {refused[0]}. Leave it out, or "
+                "audit a function of your own: audit(function, constraints, domain)."
+            )
+        return model.audit(data=data, budget=budget, seed=seed, tolerance=tolerance, **options)
     if constraints is None or domain is None:
         raise InputError("Say what to check: audit(model, constraints, domain).")
+    if not isinstance(args, tuple | list):
+        raise InputError(f"args is a {type(args).__name__}. Give a tuple, as in args=(value,).")
     started, claims = time.monotonic(), Claims(constraints, domain)
     rows = None if data is None else domain.rows(data, "the data").detach()
     probe = probe_for(model, claims, transform=transform, args=args, kwargs=kwargs)
@@ -76,7 +89,7 @@ def audit(
         method=proof or "search",
         claims=claims.declared,
         box={domain.feature(column): side for column, side in enumerate(sides)},
-        everywhere=bool(proof) and inquiry.everywhere,
+        everywhere=bool(proof) and inquiry.everywhere and not (args or kwargs),
         outside=0 if rows is None else int((~domain.contains(rows)).sum()),
         counterexamples=found,
         tried=tuple(inquiry.tried),
@@ -84,6 +97,9 @@ def audit(
         tolerance=float(inquiry.search.tolerance.max()),
         seconds=time.monotonic() - started,
         subject="the output" if claims.outputs == (None,) else "the model",
+        levels={domain.feature(c): tuple(each.tolist()) for c, each in domain.discrete.items()},
+        dtype=str(probe.like.dtype).removeprefix("torch."),
+        arguments="given" if args or kwargs else None,
     )
 
 
@@ -161,7 +177,10 @@ class _Inquiry:
     def _report(self, bounds: BoundProof) -> None:
         self.tried.append(f"bounds on the slopes over {bounds.boxes:,} parts of the box")
         if bounds.done:
-            self.proof, self.everywhere = "bounds", bounds.graph.clips_to(bounds.box)
+            # A feature with one level was not checked, and may have room to move within the box.
+            domain, skipped = self.claims.domain, {*self.claims.declared} - {*self.claims.listed}
+            covered = not any(domain.span[domain.index(claim.feature)] for claim in skipped)
+            self.proof, self.everywhere = "bounds", covered and bounds.graph.clips_to(bounds.box)
         elif not any(self.search.found.values()):
             share = math.floor(1000 * bounds.share) / 10
             self.obstacles.append(f"the bounds proved only {min(share, 99.9):g}% of the box")

@@ -1,5 +1,6 @@
 """What an audit found, and how it reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -8,6 +9,19 @@ from monoreg.checks.wording import feature_name, from_to, listed, output_name
 from monoreg.spec.claims import Claim, Output
 from monoreg.spec.domain import Feature
 
+Status = Literal["proved", "refuted", "unknown"]
+Method = Literal["structure", "bounds", "solver", "trees", "search"]
+_HOW = {
+    "structure": "from the model's structure",
+    "bounds": "from bounds on its slopes",
+    "solver": "by a mixed-integer solver",
+    "trees": "from the leaves of its trees",
+}
+_ARGUMENTS = {
+    "given": "The verdict is limited to the further arguments that were given.",
+    "any": "It holds for any values of the further arguments.",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Audit:
@@ -15,19 +29,26 @@ class Audit:
 
     Attributes:
         status: "proved", "refuted", or "unknown" if there is neither a proof nor a counterexample.
-        method: "structure" or "bounds" for a proof, and otherwise "search".
+        method: "structure", "bounds", "solver" or "trees" for a proof, and otherwise "search".
         claims: each (feature, direction, output) that was checked.
         box: the lowest and highest value of each feature.
-        everywhere: whether a proof also holds outside the box.
+        everywhere: whether a proof also holds outside the box, with any further arguments.
         outside: how many of the given rows lie outside the box.
         counterexamples: worst first, each checked by calling the model.
         tried, obstacles: what was done, and what stood in the way of a proof.
         tolerance: the largest wrong-way move that was put down to rounding.
         subject: how the sentences name the model's output.
+        proved: the claims that are proved, whatever the status.
+        levels: the only values that a discrete feature was given.
+        dtype: the precision in which the model was called.
+        arguments: "given" if the verdict is limited to the further arguments that were passed,
+            "any" if it holds for all values of them, and None if there were none.
+        scope: further sentences on what the verdict covers.
+        advice: what may decide an unknown verdict.
     """
 
-    status: Literal["proved", "refuted", "unknown"]
-    method: Literal["structure", "bounds", "search"]
+    status: Status
+    method: Method
     claims: tuple[Claim, ...]
     box: dict[Feature, tuple[Any, Any]] = field(repr=False)
     everywhere: bool = False
@@ -38,10 +59,34 @@ class Audit:
     tolerance: float = 0.0
     seconds: float = 0.0
     subject: str = "the output"
+    proved: tuple[Claim, ...] = field(default=(), repr=False)
+    levels: dict[Feature, tuple[Any, ...]] = field(default_factory=dict, repr=False)
+    dtype: str | None = None
+    arguments: Literal["given", "any"] | None = None
+    scope: tuple[str, ...] = ()
+    advice: tuple[str, ...] = ()
+
+    @property
+    def by_feature(self) -> dict[Feature, Status]:
+        """The status of each constrained feature by itself."""
+        refuted = {each.feature for each in self.counterexamples}
+        left = {c.feature for c in self.claims if c not in self.proved and self.status != "proved"}
+        return {
+            feature: "refuted" if feature in refuted else "unknown" if feature in left else "proved"
+            for feature, *_ in self.claims
+        }
 
     def __str__(self) -> str:
         opening = {"proved": self._proved, "refuted": self._refuted, "unknown": self._unknown}
         sentences = opening[self.status]()
+        if self.proved and self.status != "proved":
+            sentences.append(f"It is proved that {self._claims(self.proved)}.")
+        if self.arguments:
+            sentences.append(_ARGUMENTS[self.arguments])
+        sentences += self.scope
+        if self.dtype:
+            exact = "Proofs are in exact arithmetic; the" if self.status == "proved" else "The"
+            sentences.append(f"{exact} model was called in {self.dtype}.")
         if self.outside:
             cover = ", where the proof does not reach" * (
                 self.status == "proved" and not self.everywhere
@@ -51,11 +96,10 @@ class Audit:
         return " ".join(sentences)
 
     def _proved(self) -> list[str]:
-        how = "the model's structure" if self.method == "structure" else "bounds on its slopes"
         reach = "for every input, inside and outside" if self.everywhere else "on"
         return [
-            f"Proved from {how}: {self._claims()}.",
-            f"This holds {reach} the box {self._box()}.",
+            f"Proved {_HOW[self.method]}: {self._claims(self.claims)}.",
+            f"This holds {reach} the box{self._box()}.",
         ]
 
     def _refuted(self) -> list[str]:
@@ -72,18 +116,19 @@ class Audit:
 
     def _unknown(self) -> list[str]:
         return [
-            f"Unknown: no violation was found in the box {self._box()}, but there is no proof "
-            f"that {self._claims()}.",
+            f"Unknown: no violation was found in the box{self._box()}, but there is no proof "
+            f"that {self._claims([c for c in self.claims if c not in self.proved])}.",
             f"Tried: {'; '.join(self.tried)}.",
             *self._obstacles(),
+            *self.advice,
         ]
 
     def _obstacles(self) -> list[str]:
         return [f"{text[0].upper()}{text[1:]}." for text in self.obstacles]
 
-    def _claims(self) -> str:
+    def _claims(self, claims: Sequence[Claim]) -> str:
         groups: dict[tuple[Output, int], list[str]] = {}
-        for claim in self.claims:
+        for claim in claims:
             groups.setdefault((claim.output, claim.direction), []).append(
                 feature_name(claim.feature)
             )
@@ -96,5 +141,12 @@ class Audit:
 
     def _box(self) -> str:
         constrained = {claim.feature for claim in self.claims}
-        order = sorted(self.box, key=lambda feature: feature not in constrained)
-        return f"with {listed([f'{feature_name(f)} {from_to(*self.box[f])}' for f in order])}"
+        order = sorted({**self.box, **self.levels}, key=lambda feature: feature not in constrained)
+        sides = [f"{feature_name(feature)} {self._side(feature)}" for feature in order]
+        return f" with {listed(sides)}" if sides else ""
+
+    def _side(self, feature: Feature) -> str:
+        if feature not in self.levels:
+            return from_to(*self.box[feature])
+        shown = [f"{v:g}" if isinstance(v, float) else repr(v) for v in self.levels[feature]]
+        return f"at {listed(shown, 'or', most=4)}"

@@ -1,6 +1,7 @@
 """A penalty that trains an ordinary network until it can be proved monotone."""
 
 import math
+import warnings
 from typing import Any
 
 import torch
@@ -17,6 +18,11 @@ from monoreg.spec.claims import AnyConstraints, Claims
 from monoreg.spec.domain import Domain
 
 _CUTS = [2.0**power for power in range(-12, 4)] + [math.inf] * 20
+_POINTS, _FAR = 1024, 0.1
+
+
+class RepairWarning(UserWarning):
+    """`repair` changed the model's outputs by much."""
 
 
 class BoundPenalty(nn.Module):
@@ -43,7 +49,27 @@ class BoundPenalty(nn.Module):
             return torch.compiler.disable(self._omega)(model, args, kwargs)
         return self._omega(model, args, kwargs)
 
-    def repair(self, model: nn.Module, *args: Any, **kwargs: Any) -> None:
+    def repair(self, model: nn.Module, *args: Any, **kwargs: Any) -> float:
+        """Makes the bounds hold, as `project` does, and returns how far the outputs moved.
+
+        That is the root mean square of the change at uniform points of the domain, over the
+        standard deviation that the output had there. Above 0.1 it also warns.
+        """
+        before = self._sample_outputs(model, args, kwargs)
+        self.project(model, *args, **kwargs)
+        change = (self._sample_outputs(model, args, kwargs) - before).square().mean(0).sqrt()
+        moved = float(torch.where(change == 0, 0, change / before.std(0)).max())
+        if moved > _FAR:
+            warnings.warn(
+                f"Repairing the weights moved the outputs by {moved:.2g} times their standard "
+                "deviation, so the model may no longer fit. Train for longer or with a larger "
+                "weight, until the penalty is near 0, and check the loss after the repair.",
+                RepairWarning,
+                stacklevel=2,
+            )
+        return moved
+
+    def project(self, model: nn.Module, *args: Any, **kwargs: Any) -> None:
         """Zeroes weights, smallest first, until every bound holds with rounding allowed for.
 
         Only weights on a path that can go the wrong way are touched, so a model whose bounds
@@ -57,7 +83,7 @@ class BoundPenalty(nn.Module):
                 shortfall = -self._lowest(probe, exact=True).clamp(max=0).sum()
                 if shortfall == 0:
                     return
-                if not shortfall.requires_grad:
+                if not (shortfall.requires_grad and shortfall.isfinite()):
                     break
                 gradients = torch.autograd.grad(shortfall, weights, materialize_grads=True)
                 for weight, gradient, size in zip(weights, gradients, typical, strict=True):
@@ -67,8 +93,14 @@ class BoundPenalty(nn.Module):
             weight.detach().copy_(values)
         raise InputError(
             "The trainable weights cannot make the bounds hold. Look for a frozen layer, or a "
-            "fixed operation, that turns a constrained feature the wrong way."
+            "fixed operation, that turns a constrained feature the wrong way. In float64, "
+            "softplus falls at its threshold: give it threshold=40."
         )
+
+    def _sample_outputs(self, model: nn.Module, args: tuple, kwargs: dict) -> Tensor:
+        with Probe(model, self.claims, args=args, kwargs=kwargs) as probe, torch.no_grad():
+            generator = torch.Generator().manual_seed(0)
+            return probe(self.claims.domain.uniform(_POINTS, generator, like=probe.like)).double()
 
     def _omega(self, model: nn.Module, args: tuple, kwargs: dict) -> Tensor:
         with Probe(model, self.claims, args=args, kwargs=kwargs) as probe:

@@ -38,11 +38,21 @@ def test_training_ends_with_a_proved_model_that_still_fits(activation, weight):
 @pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh, nn.SiLU, nn.LeakyReLU])
 def test_repair_proves_any_net_and_leaves_a_proved_one_alone(activation):
     model, penalty = mlp(activation(), nn.Linear(8, 8), activation()), BoundPenalty(RULES, BOX)
-    penalty.repair(model)
+    penalty.project(model)
     repaired = copy.deepcopy(model.state_dict())
-    penalty.repair(model)
+    assert penalty.repair(model) == 0
     assert audit(model, RULES, BOX).status == "proved"
     torch.testing.assert_close(model.state_dict(), repaired, rtol=0, atol=0)
+
+
+def test_repair_says_how_far_the_outputs_moved_and_warns_if_far(recwarn):
+    model, penalty = nn.Linear(2, 1), BoundPenalty(Constraints([0]), Domain([0, 0], [1, 1]))
+    model.weight.data = torch.tensor([[-0.01, 1]])
+    assert penalty.repair(model) == pytest.approx(0.02, rel=0.1)  # 0.01 / sqrt(3) * sqrt(12)
+    assert not recwarn
+    model.weight.data = torch.tensor([[-1.0, 1]])
+    with pytest.warns(UserWarning, match=r"moved the outputs by 1\.\d times"):
+        assert penalty.repair(model) == pytest.approx(2**0.5, rel=0.1)
 
 
 def test_what_cannot_be_bounded_or_repaired_is_named():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -15,24 +16,33 @@ Function = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Curve:
-    """A continuous function. It is monotone between `turns`, as its slope is between `bends`."""
+    """A function that is monotone between `turns`, as its slope is between `bends`.
+
+    It is continuous, but for a jump down of at most `drop` at `jump`.
+    """
 
     value: Function
     slope: Function
     turns: tuple[float, ...] = ()
     bends: tuple[float, ...] = ()
+    jump: float | None = None
+    drop: float = 0.0
 
     @property
     def rises(self) -> bool:
         """Whether the function never falls."""
-        return not self.turns
+        return not self.turns and self.jump is None
 
     def values(self, x: Interval, slack: float) -> Interval:
-        return _extremes(self.value, self.turns, x, slack)
+        low, high = _extremes(self.value, self.turns, x, slack)
+        return Interval(low - self.drop, high + self.drop) if slack else Interval(low, high)
 
     def slopes(self, x: Interval, slack: float) -> Interval:
         low, high = _extremes(self.slope, self.bends, x, slack)
-        return Interval(low.clamp(min=0) if self.rises else low, high)
+        low = low if self.turns else low.clamp(min=0)
+        if slack and self.jump is not None:
+            low = low.masked_fill((x.low <= self.jump) & (x.high >= self.jump), -torch.inf)
+        return Interval(low, high)
 
 
 def _extremes(function: Function, turns: tuple[float, ...], x: Interval, slack: float) -> Interval:
@@ -42,12 +52,35 @@ def _extremes(function: Function, turns: tuple[float, ...], x: Interval, slack: 
     return Interval(values.amin(0) - slack, values.amax(0) + slack).widened(slack)
 
 
+@cache  # Two traces are compared, and functions are equal only if they are the same object.
 def elu(alpha: float) -> Curve:
-    """For `alpha > 0`."""
     return Curve(
         lambda x: functional.elu(x, alpha),
         lambda x: torch.where(x > 0, 1, alpha * x.clamp(max=0).exp()),
+        turns=(0,) if alpha < 0 else (),
         bends=(0,),
+    )
+
+
+@cache
+def celu(alpha: float) -> Curve:
+    """It rises for either sign of `alpha`."""
+    return Curve(
+        lambda x: functional.celu(x, alpha), lambda x: (x.clamp(max=0) / alpha).exp(), bends=(0,)
+    )
+
+
+@cache
+def softplus(threshold: float, dtype: torch.dtype) -> Curve:
+    """Torch returns `x` itself past `threshold`. That is a jump down, unless `dtype` hides it."""
+    drop = float(_softplus(torch.tensor(-threshold, dtype=torch.float64)))
+    if drop < torch.finfo(torch.promote_types(dtype, torch.float32)).eps * threshold / 8:
+        return CURVES["softplus"]
+    return Curve(
+        lambda x: torch.where(x > threshold, x, _softplus(x)),
+        lambda x: torch.where(x > threshold, 1, x.sigmoid()),
+        jump=threshold,
+        drop=drop,
     )
 
 

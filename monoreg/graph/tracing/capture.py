@@ -156,6 +156,9 @@ def _same(a: Any, b: Any) -> bool:
         return True
     if type(a) is not type(b) or isinstance(a, StandIn):
         return False
+    if isinstance(a, Tensor) and a.layout != torch.strided:
+        a, b = (each.to_sparse_coo().coalesce() for each in (a, b))
+        return _same([a.indices(), a.values()], [b.indices(), b.values()])
     if isinstance(a, Tensor):
         return a.shape == b.shape and bool(((a == b) | (a.isnan() & b.isnan())).all())
     if isinstance(a, list):

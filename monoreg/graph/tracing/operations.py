@@ -29,6 +29,7 @@ from monoreg.graph.tracing.rearranging import (
     numbered,
     per_unit,
     places,
+    promoted,
     rule,
     within_row,
 )
@@ -49,9 +50,10 @@ def _combine(both: type[Node], one: type[Node], a: Any, b: Any) -> StandIn:
     a, b = (a, b) if isinstance(a, StandIn) else (b, a)
     if isinstance(b, StandIn):
         a, b = _aligned(a, b)
-        return a.holding(both((a.node, b.node), a.node.width), a.row)
+        return a.holding(both((a.node, b.node), a.node.width), a.row).alias(dtype=promoted(a, b))
+    dtype = promoted(a, b)
     a, values = per_unit(b, a)
-    return a.then(one, values)
+    return a.then(one, values).alias(dtype=dtype)
 
 
 @rule("add", "__radd__")
@@ -71,7 +73,7 @@ def _multiply(a: Any, b: Any) -> StandIn:
 
 @rule("div", "divide", "true_divide")
 def _divide(x: StandIn, by: Any) -> StandIn:
-    return _multiply(x, 1 / constant(by, x).double())
+    return _multiply(x, 1 / constant(by, x).double()).alias(dtype=promoted(x, by))
 
 
 @rule("neg", "negative")
@@ -129,7 +131,7 @@ def _batch_norm(
 
     result = (x - channels(running_mean)) * (channels(running_var) + eps).rsqrt()
     result = result if weight is None else result * channels(weight)
-    return _add(result, 0 if bias is None else channels(bias))
+    return _add(result, 0 if bias is None else channels(bias)).alias(dtype=x.dtype)
 
 
 @rule("where", spaces=[torch])
@@ -214,7 +216,7 @@ def _clamp(x: StandIn, min: Any = None, max: Any = None) -> StandIn:
     wider, ceiling = per_unit(math.inf if max is None else max, wide, finite=False)
     sound = wider is wide and (floor <= ceiling).all() and floor.max() < math.inf
     need(sound and ceiling.min() > -math.inf, x, "clamps to an empty range")
-    return wide.then(Clamp, floor, ceiling)
+    return wide.then(Clamp, floor, ceiling).alias(dtype=promoted(x, min, max))
 
 
 rule("relu")(lambda x: _clamp(x, 0))
@@ -242,19 +244,23 @@ rule("abs", "absolute")(lambda x: _leaky_relu(x, -1))
 
 @rule("elu")
 def _elu(x: StandIn, alpha: float = 1.0) -> StandIn:
-    need(0 < alpha < math.inf, x, f"has an ELU with alpha {alpha}")
-    return x.then(Curved, curves.elu(alpha))
+    need(math.isfinite(alpha), x, f"has an ELU with alpha {alpha}")
+    return x.then(Curved, curves.elu(float(alpha)))
 
 
-rule("celu")(lambda x, alpha=1.0: _elu(x / alpha) * alpha)
+@rule("celu")
+def _celu(x: StandIn, alpha: float = 1.0) -> StandIn:
+    need(math.isfinite(alpha) and alpha, x, f"has a CELU with alpha {alpha}")
+    return x.then(Curved, curves.celu(float(alpha)))
+
+
 rule("selu")(lambda x: _elu(x, _SELU_ALPHA) * _SELU_SCALE)
 
 
 @rule("softplus")
 def _softplus(x: StandIn, beta: float = 1.0, threshold: float = 20.0) -> StandIn:
-    # Past the threshold torch returns x. From 20 on, that jump is below float32's rounding.
-    need(threshold >= 20, x, f"has a softplus that jumps down at its threshold of {threshold}")
-    return _divide(_multiply(x, beta).then(Curved, curves.CURVES["softplus"]), beta)
+    curve = curves.softplus(float(threshold), x.dtype)
+    return _divide(_multiply(x, beta).then(Curved, curve), beta)
 
 
 @rule("gelu")

@@ -6,6 +6,7 @@ does not cover, and above all on anything that would reach across the rows of a 
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, TypeVar
 
 import torch
@@ -53,10 +54,17 @@ def constant(value: Any, x: StandIn, *, finite: bool = True) -> Tensor:
         value = torch.tensor(float(value), dtype=torch.float64, device=x.recording.device)
     plain = type(value) in (Tensor, nn.Parameter) and not value.is_complex()
     need(plain, x, "combines values in a way that cannot be followed")
+    value = value if value.layout == torch.strided else value.to_dense()
     value = value.to(x.recording.device, None if value.is_floating_point() else x.dtype, copy=True)
     sound = value.isfinite().all() if finite else not value.isnan().any()
     need(sound, x, "has a weight that is NaN or infinite")
     return value
+
+
+def promoted(x: StandIn, *others: Any) -> torch.dtype:
+    """The dtype of an elementwise result. As in torch, a scalar does not widen it."""
+    dtypes = [each.dtype for each in others if isinstance(each, Tensor) and each.ndim]
+    return reduce(torch.promote_types, dtypes, x.dtype)
 
 
 def per_unit(value: Any, x: StandIn, *, finite: bool = True) -> tuple[StandIn, Tensor]:
@@ -93,7 +101,7 @@ def gathered(parts: Sequence[StandIn], index: Tensor) -> StandIn:
     """The units of `parts` that a rearranged copy of their `places` names."""
     need(index.shape[:1] == (1,), parts[0], "mixes the rows of a batch")
     node = Gather(tuple(part.node for part in parts), index.numel(), index.reshape(-1))
-    return parts[0].holding(node, index.shape[1:])
+    return parts[0].holding(node, index.shape[1:]).alias(dtype=promoted(*parts))
 
 
 def within_row(x: StandIn, dim: int, rank: int | None = None) -> int:

@@ -1,0 +1,108 @@
+"""A verdict says what it covers, and nothing that the caller passed is dropped."""
+
+import pytest
+import torch
+from awkward import Custom, mlp
+from torch import nn
+from torch.nn import functional as F
+
+from monoreg import Constraints, Domain, InputError, audit
+from monoreg.models import MLP
+
+RISING, LINE = Constraints([0]), Domain([0], [1])
+
+
+class OwnAudit:
+    def audit(self, data=None, *, budget, seed, tolerance):
+        raise AssertionError("An option was dropped.")
+
+
+@pytest.mark.parametrize("option", [{"transform": abs}, {"args": (1,)}, {"kwargs": {"a": 1}}])
+def test_an_option_that_a_models_own_audit_lacks_is_refused(option):
+    with pytest.raises(InputError, match=f"takes no {next(iter(option))}"):
+        audit(OwnAudit(), **option)
+
+
+def signed_by_level():
+    table = nn.Embedding.from_pretrained(torch.tensor([[1.0], [-1.0]]))
+    return Custom(lambda m, x, level: x[:, :1] * m.table(level), table=table)
+
+
+@pytest.mark.parametrize(
+    "given", [{"args": (torch.tensor([0]),)}, {"kwargs": {"level": torch.tensor([0])}}]
+)
+def test_a_proof_for_given_arguments_is_limited_to_them(given):
+    verdict = audit(signed_by_level(), RISING, LINE, **given)
+    assert (verdict.status, verdict.arguments, verdict.everywhere) == ("proved", "given", False)
+    assert "limited to the further arguments" in str(verdict)
+    assert "every input" not in str(verdict)
+    assert audit(signed_by_level(), RISING, LINE, args=(torch.tensor([1]),)).status == "refuted"
+
+
+def test_a_tensor_in_place_of_the_tuple_of_arguments_is_refused():
+    with pytest.raises(InputError, match=r"args=\(value,\)"):
+        audit(signed_by_level(), RISING, LINE, args=torch.tensor([0]))
+
+
+@pytest.mark.parametrize("constrained", [[0], [0, 1]])
+def test_a_feature_with_one_level_is_not_proved_beyond_it(constrained):
+    domain = Domain([0, 0.1], [1, 1], discrete={0: [0.5]})
+
+    def forward(m, x):
+        x = x.clamp(domain.low.float(), domain.high.float())
+        return x[:, 1].square() - x[:, 0]
+
+    verdict = audit(Custom(forward), Constraints(constrained), domain)
+    assert (verdict.status, verdict.everywhere) == ("proved", False)
+    assert "feature 0 at 0.5" in str(verdict)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_verdict_names_its_dtype(dtype):
+    model = MLP(RISING, LINE, hidden=[2]).to(dtype)
+    name = str(dtype).removeprefix("torch.")
+    verdict = audit(model, RISING, LINE, budget=1)
+    assert verdict.dtype == name and f"called in {name}" in str(verdict)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "high", "proved"),
+    [
+        (F.softplus, torch.float64, 21, False),
+        (F.softplus, torch.float64, 19.5, True),
+        (F.softplus, torch.float32, 21, True),
+        (lambda x: F.softplus(x, threshold=40), torch.float64, 50, True),
+        (lambda x: F.softplus(x, beta=2), torch.float64, 11, False),
+        (lambda x: F.softplus(-x, beta=-1).neg(), torch.float64, 21, False),
+        (lambda x: F.softplus(x.double()), torch.float32, 21, False),
+        (lambda x: F.softplus(x * torch.ones(1).double()), torch.float32, 21, False),
+    ],
+)
+def test_the_jump_of_softplus_stops_a_proof_where_the_dtype_shows_it(function, dtype, high, proved):
+    model = Custom(lambda m, x: function(x), unused=nn.Linear(1, 1)).to(dtype)
+    verdict = audit(model, RISING, Domain([5], [high]), tolerance=0, budget=0.5)
+    assert (verdict.status == "proved") == proved
+
+
+@pytest.mark.parametrize("activation", [nn.ELU(), nn.ELU(2), nn.CELU(), nn.CELU(-1), nn.SELU()])
+def test_exponential_linear_units_are_proved(activation):
+    model = mlp(activation, inputs=1)
+    for weight in model.parameters():
+        weight.data.abs_()
+    assert audit(model, RISING, LINE).method == "structure"
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x - 0.5 * F.celu(x, alpha=-1), lambda x: F.elu(x, alpha=-0.01)]
+)
+def test_a_negative_alpha_is_followed_as_torch_computes_it(function):
+    verdict = audit(Custom(lambda m, x: function(x)), RISING, Domain([-0.72], [0.5]), tolerance=1)
+    assert verdict.status == "unknown"
+
+
+@pytest.mark.parametrize("sparse", [torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr])
+@pytest.mark.filterwarnings("ignore:Sparse CSR")
+def test_a_sparse_buffer_is_read(sparse):
+    model = Custom(lambda m, x: (x @ m.matrix).sum(1))
+    model.register_buffer("matrix", sparse(torch.eye(2)))
+    assert audit(model, RISING, Domain([0, 0], [1, 1])).status == "proved"
