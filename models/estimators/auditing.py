@@ -29,25 +29,19 @@ from monoreg.spec.domain import Domain
 if TYPE_CHECKING:
     from monoreg.models.estimators.base import MonotoneEstimator
 
-_SCORING = [
-    "predict",
-    "predict_proba",
-    "decision_function",
-    "response",
-    "_outputs",
-    "_outputs_at",
-    "_read",
-    "_expand",
-]
+_SCORING = ("predict", "predict_proba", "decision_function", "response")
+_FITTED_SCORING = ("read", "inputs", "outputs", "linear", "response")
 
 
 def audit_estimator(
     estimator: MonotoneEstimator, data: Any, budget: float, seed: int, tolerance: float | None
 ) -> Audit:
     """The verdict in the table's names and units. Counterexamples are pairs of Series."""
-    started, encoding, network = time.monotonic(), estimator.encoding_, estimator.network_
-    codes = None if data is None else estimator._read(data)
-    raw, replaced = _RawRows(encoding), _replaced_methods(estimator)
+    started, fitted = time.monotonic(), estimator.fitted_
+    encoding, network = fitted.encoding, fitted.predictor
+    codes = None if data is None else fitted.read(data)
+    raw, replaced = _RawRows(encoding), _replaced(estimator, _SCORING)
+    replaced += _replaced(fitted, _FITTED_SCORING)
     scale = 1.0 if replaced else estimator.loss_.scale
     options: dict[str, Any] = {"seed": seed, "tolerance": tolerance and tolerance / scale}
     rows = None if codes is None else raw.points(codes)
@@ -55,11 +49,9 @@ def audit_estimator(
         result = raw.search(lambda x: _scores(estimator, raw.frame(x)), rows, budget, options)
         result = replace(result, obstacles=(f"{replaced[0]} is not monoreg's own",))
     elif not isinstance(network, nn.Module):
-        result = raw.search(
-            lambda x: estimator._outputs_at(raw.codes(x)).numpy(), rows, budget, options
-        )
+        result = raw.search(lambda x: fitted.outputs(raw.codes(x)).numpy(), rows, budget, options)
     else:
-        inputs = None if codes is None else estimator._expand(torch.from_numpy(codes))
+        inputs = None if codes is None else fitted.inputs(codes)
         share = budget if raw.are_inputs else budget / 2
         box = encoding.constraints, encoding.domain
         result = audit(network, *box, data=inputs, budget=share, **options)
@@ -78,7 +70,7 @@ def audit_estimator(
         counterexamples=found,
         tolerance=result.tolerance * scale,
         seconds=time.monotonic() - started,
-        subject=estimator._subject(),
+        subject=fitted.subject,
     )
 
 
@@ -132,21 +124,21 @@ class _RawRows:
 class _OnRawRows(nn.Module):
     def __init__(self, raw: _RawRows, estimator: MonotoneEstimator) -> None:
         super().__init__()
-        self.raw, self.network, self.expand = raw, estimator.network_, estimator._expand
+        self.raw, self.network, self.expand = raw, estimator.network_, estimator.fitted_.inputs
 
     def forward(self, points: Tensor) -> Tensor:
         return self.network(self.expand(self.raw.codes(points)))
 
 
-def _replaced_methods(estimator: MonotoneEstimator) -> list[str]:
+def _replaced(scorer: Any, names: tuple[str, ...]) -> list[str]:
     """The methods between a row and its score that a subclass or a patch has changed."""
 
     def is_ours(name: str) -> bool:
-        method = inspect.getattr_static(estimator, name, None)
+        method = inspect.getattr_static(scorer, name, None)
         home = getattr(method, "__globals__", {}).get("__name__", "")
         return method is None or home.startswith("monoreg.models.")
 
-    return [name for name in _SCORING if name in vars(estimator) or not is_ours(name)]
+    return [name for name in names if name in vars(scorer) or not is_ours(name)]
 
 
 def _scores(estimator: Any, frame: pd.DataFrame) -> np.ndarray:
@@ -163,7 +155,7 @@ def _scores(estimator: Any, frame: pd.DataFrame) -> np.ndarray:
 def _confirmed(
     estimator: MonotoneEstimator, raw: _RawRows, found: tuple[Counterexample, ...], least: float
 ) -> tuple[Counterexample, ...]:
-    """Those counterexamples that the estimator's own predictions bear out, worst first."""
+    """Those counterexamples that the estimator's own predictions confirm, worst first."""
     confirmed = []
     for each in found:
         names = raw.encoding.names

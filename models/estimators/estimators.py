@@ -1,7 +1,5 @@
 """scikit-learn estimators that take raw tables and keep their constraints."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -10,12 +8,14 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from monoreg.encoding.cells import as_labels, as_numbers, first_cell, label_of
-from monoreg.errors import InputError, suggest
+from monoreg.arguments import check_choice
+from monoreg.encoding.cells import as_labels, as_numbers, label_of
+from monoreg.errors import InputError
 from monoreg.models.estimators.base import MonotoneEstimator
-from monoreg.models.estimators.losses import REGRESSION_LOSSES, LogisticLoss, Loss
+from monoreg.models.fitting.objectives import REGRESSION, Logistic, Objective
 from monoreg.training import Trainer
 
 
@@ -65,7 +65,8 @@ class MonotoneClassifier(ClassifierMixin, MonotoneEstimator):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The log odds of `classes_[1]`, as scikit-learn expects."""
-        odds = self._outputs(X).numpy() + self.loss_.centre
+        check_is_fitted(self)
+        odds = self.fitted_.linear(self.fitted_.read(X))
         return odds if self.positive_class_ == self.classes_[1] else -odds
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -83,43 +84,28 @@ class MonotoneClassifier(ClassifierMixin, MonotoneEstimator):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _learn_target(self, target: pd.Series) -> None:
+    def _classes(self, target: pd.Series) -> list[Any]:
         self.classes_ = _two_classes(target)
-        labels = [label_of(each) for each in self.classes_]
+        classes, labels = self.classes_.tolist(), [label_of(each) for each in self.classes_]
         if self.positive_class is None:
-            self.positive_class_ = self.classes_.tolist()[1]
-            if isinstance(self.positive_class_, str):
+            if isinstance(classes[1], str):
                 warnings.warn(
                     f"The constraints are taken to be about the probability of {labels[1]!r}. If "
                     f"you mean {labels[0]!r}, they are all backwards. Set positive_class.",
                     stacklevel=3,
                 )
-        elif label_of(self.positive_class) in labels:
-            self.positive_class_ = self.classes_.tolist()[
-                labels.index(label_of(self.positive_class))
-            ]
-        else:
+        elif label_of(self.positive_class) == labels[0]:
+            classes.reverse()
+        elif label_of(self.positive_class) != labels[1]:
             raise InputError(
                 f"positive_class is {self.positive_class!r}, but the target {target.name!r} "
                 f"holds {labels[0]!r} and {labels[1]!r}. Give one of those."
             )
+        self.positive_class_ = classes[1]
+        return classes
 
-    def _values(self, target: pd.Series) -> np.ndarray:
-        labels = as_labels(target)
-        other = ~labels.isin([label_of(each) for each in self.classes_])
-        if other.any():
-            raise InputError(
-                f"The target {target.name!r} has {first_cell(target, other)}, which is neither of "
-                f"the training classes {self.classes_.tolist()}."
-            )
-        return (labels == label_of(self.positive_class_)).to_numpy(np.float64)
-
-    def _fit_loss(self, y: np.ndarray, weight: np.ndarray) -> Loss:
-        return LogisticLoss.fit(y, weight)
-
-    def _subject(self) -> str:
-        named = "" if isinstance(self.positive_class_, str) else "class "
-        return f"the probability of {named}{self.positive_class_!r}"
+    def _objective(self, y: np.ndarray, weight: np.ndarray) -> Objective:
+        return Logistic.fit(y, weight)
 
 
 class MonotoneRegressor(RegressorMixin, MonotoneEstimator):
@@ -158,16 +144,9 @@ class MonotoneRegressor(RegressorMixin, MonotoneEstimator):
         """The prediction of each row, in the target's units."""
         return self.response(X)
 
-    def _values(self, target: pd.Series) -> np.ndarray:
-        return as_numbers(target)
-
-    def _fit_loss(self, y: np.ndarray, weight: np.ndarray) -> Loss:
-        if self.loss not in REGRESSION_LOSSES:
-            raise InputError(f"Unknown loss {self.loss!r}. {suggest(self.loss, REGRESSION_LOSSES)}")
-        return REGRESSION_LOSSES[self.loss].fit(y, weight, self.quantile)
-
-    def _subject(self) -> str:
-        return "the prediction"
+    def _objective(self, y: np.ndarray, weight: np.ndarray) -> Objective:
+        kind = REGRESSION[check_choice("loss", self.loss, REGRESSION)]
+        return kind.fit(y, weight, quantile=self.quantile)
 
 
 def _keep(estimator: MonotoneEstimator, arguments: dict[str, Any]) -> None:

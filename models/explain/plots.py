@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 from monoreg.encoding.columns import Category, Column, Date, Ordered
 from monoreg.encoding.encoding import find_column
 from monoreg.models.estimators.base import MonotoneEstimator
-from monoreg.models.estimators.inputs import as_frame, as_target
-from monoreg.models.estimators.losses import LogisticLoss, QuantileLoss
+from monoreg.models.fitting.inputs import as_frame, as_target
+from monoreg.models.fitting.objectives import Logistic, Quantile
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,7 +48,7 @@ def plot_curves(
     for place, position in enumerate(shown, start=1):
         _draw_curve(figure.add_subplot(down, across, place), estimator, codes, position)
     rest = f" ({len(shown)} of {len(positions)} columns)" if len(shown) < len(positions) else ""
-    figure.suptitle(f"How each column moves {estimator._subject()}{rest}", parse_math=False)
+    figure.suptitle(f"How each column moves {estimator.fitted_.subject}{rest}", parse_math=False)
     return figure
 
 
@@ -58,7 +58,7 @@ def plot_calibration(estimator: MonotoneEstimator, X: Any, y: Any) -> Figure:
     Under an absolute or quantile loss, what is observed is that quantile of the target.
     """
     predicted = estimator.response(X)
-    observed = estimator._values(as_target(y, as_frame(X)))
+    observed = estimator.fitted_.read_target(as_target(y, as_frame(X)))
     groups = np.array_split(np.argsort(predicted), np.clip(len(predicted) // 15, 1, 10))
     centres = [predicted[group].mean() for group in groups]
     low, middle, high = np.transpose([_observed(estimator, observed[group]) for group in groups])
@@ -67,7 +67,7 @@ def plot_calibration(estimator: MonotoneEstimator, X: Any, y: Any) -> Figure:
     axes.vlines(centres, low, high, color=_BLUE, alpha=0.5)
     axes.plot(centres, middle, "o-", color=_BLUE, label="observed, with its 95% interval")
     axes.axline((centres[0], centres[0]), slope=1, color=_GREY, linestyle=":", label="ideal")
-    axes.set_title(f"Calibration of {estimator._subject()}", parse_math=False, fontsize=11)
+    axes.set_title(f"Calibration of {estimator.fitted_.subject}", parse_math=False, fontsize=11)
     axes.set(xlabel="predicted", ylabel="observed")
     axes.legend(frameon=False, fontsize=8)
     return figure
@@ -76,10 +76,10 @@ def plot_calibration(estimator: MonotoneEstimator, X: Any, y: Any) -> Figure:
 def plot_importance(estimator: MonotoneEstimator, X: Any, y: Any) -> Figure:
     """How much the loss rises when each column is shuffled, for the 25 that matter most."""
     codes, rows = _sample(estimator, X, 2000)
-    target = estimator.loss_.scaled(estimator._values(as_target(y, as_frame(X)))[rows]).double()
+    target = estimator.fitted_.read_target(as_target(y, as_frame(X)))[rows]
 
     def loss(codes: np.ndarray) -> float:
-        return float(estimator.loss_(estimator._outputs_at(codes), target).mean())
+        return float(estimator.fitted_.losses(codes, target).mean())
 
     base = max(loss(codes), 1e-12)
     rises = np.array([loss(_shuffled(codes, each)) / base - 1 for each in range(codes.shape[1])])
@@ -119,7 +119,7 @@ def _sample(estimator: MonotoneEstimator, x: Any, most: int) -> tuple[np.ndarray
     check_is_fitted(estimator)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # scoring the same rows gives the same warnings
-        codes = estimator._read(x)
+        codes = estimator.fitted_.read(x)
     rows = np.random.default_rng(0).permutation(len(codes))[:most]
     return codes[rows], rows
 
@@ -131,11 +131,11 @@ def _shuffled(codes: np.ndarray, position: int) -> np.ndarray:
 
 
 def _by_influence(estimator: MonotoneEstimator, codes: np.ndarray) -> list[int]:
-    outputs = estimator._outputs_at(codes)
+    outputs = estimator.fitted_.outputs(codes)
     ranking = {
         position: (
             not column.direction,
-            -float((estimator._outputs_at(_shuffled(codes, position)) - outputs).abs().mean()),
+            -float((estimator.fitted_.outputs(_shuffled(codes, position)) - outputs).abs().mean()),
         )
         for position, column in enumerate(estimator.encoding_.columns)
         if column.direction or np.isfinite(_grid(column, codes[:, position])).sum() > 1
@@ -160,7 +160,7 @@ def _draw_curve(axes: Axes, estimator: MonotoneEstimator, codes: np.ndarray, pos
     grid, rows = _grid(column, codes[:, position]), codes[:100]
     swept = np.tile(rows, (len(grid), 1))
     swept[:, position] = grid.repeat(len(rows))
-    response = estimator.loss_.link(estimator._outputs_at(swept)).numpy().reshape(len(grid), -1)
+    response = estimator.fitted_.response(swept).reshape(len(grid), -1)
     mean, (low, high) = response.mean(1), np.quantile(response, [0.1, 0.9], axis=1)
     colour = _BLUE if column.direction else _GREY
     _tidy(axes).set_title(_title(column), parse_math=False, fontsize=10)
@@ -199,13 +199,13 @@ def _label_values(axes: Axes, column: Column, grid: np.ndarray) -> None:
 def _observed(estimator: MonotoneEstimator, values: np.ndarray) -> np.ndarray:
     """The statistic that the model predicts, between the ends of its 95% interval."""
     sides, count = np.array([-1.96, 0, 1.96]), len(values)
-    if isinstance(estimator.loss_, QuantileLoss):
+    if isinstance(estimator.loss_, Quantile):
         level = estimator.loss_.quantile
         return np.quantile(
             values, (level + sides * (level * (1 - level) / count) ** 0.5).clip(0, 1)
         )
     mean = values.mean()
-    if isinstance(estimator.loss_, LogisticLoss):  # Wilson's interval
+    if isinstance(estimator.loss_, Logistic):  # Wilson's interval
         spread = np.sqrt(mean * (1 - mean) / count + (sides / (2 * count)) ** 2)
         return (mean + sides**2 / (2 * count) + sides * spread) / (1 + sides**2 / count)
     return mean + sides * values.std() / count**0.5

@@ -1,7 +1,5 @@
 """The default model for tables: a deep lattice network that sizes itself to the data."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from itertools import pairwise
@@ -10,8 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from monoreg.arguments import check_integer
-from monoreg.errors import InputError
+from monoreg.arguments import check_integer, check_number
 from monoreg.layers import Calibrator, Lattice, LinearEmbedding
 from monoreg.layers.lattice import lattice_sizes
 from monoreg.models.assembled import Assembled
@@ -85,11 +82,9 @@ class AutoLatticeNetwork(Assembled):
             lattice_inputs=check_integer("lattice_inputs", lattice_inputs),
             interpolation=interpolation,
             keypoints=check_integer("keypoints", keypoints, 2),
-            shrinkage=shrinkage,
+            shrinkage=check_number("shrinkage", shrinkage, zero=True),
         )
         lattice_sizes(2, lattice_inputs, lattices)
-        if not (isinstance(shrinkage, int | float) and 0 <= shrinkage < math.inf):
-            raise InputError(f"shrinkage is {shrinkage!r}. Give a number of 0 or more.")
         signs = torch.tensor(constraints.directions(domain))
         rows = domain.uniform(1000) if data is None else domain.rows(rows_in_box(data, domain))
         sample = torch.randperm(len(rows))[:_LAYOUT_ROWS]

@@ -1,7 +1,5 @@
 """What `AutoLatticeNetwork` reads from the training rows to size itself."""
 
-from __future__ import annotations
-
 import numpy as np
 import torch
 from torch import Tensor

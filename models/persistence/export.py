@@ -1,7 +1,5 @@
 """Export to ONNX, so that a model runs with neither Python nor monoreg."""
 
-from __future__ import annotations
-
 import json
 import math
 import os
@@ -59,7 +57,7 @@ class _FromCodes(nn.Module):
 
     def forward(self, codes: Tensor) -> Tensor:
         rows = self.encoding.expand(codes).to(next(self.network.parameters()).dtype)
-        response = self.loss.link(self.network(rows).reshape(-1).double())
+        response = self.loss.link(self.network(rows).reshape(-1, 1).double())
         for position, column in enumerate(self.encoding.columns):
             if isinstance(column, Ordered):
                 response = torch.where(codes[:, position] == _UNLISTED, math.nan, response)
@@ -121,7 +119,7 @@ def _with_raw_columns(onnx: Any, proto: Any, estimator: MonotoneEstimator) -> An
     proto.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
     directions = {column.name: column.direction for column in columns if column.direction}
     helper.set_model_props(
-        proto, {"output": estimator._subject(), "directions": json.dumps(directions)}
+        proto, {"output": estimator.fitted_.subject, "directions": json.dumps(directions)}
     )
     return proto
 

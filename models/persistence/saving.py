@@ -4,8 +4,6 @@ The weights are the file's tensors. Its metadata holds `format`, a JSON `descrip
 `checksum` of both. docs/saving.md gives the layout.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -28,7 +26,8 @@ from monoreg.errors import InputError
 from monoreg.models.assembled import Assembled
 from monoreg.models.estimators.base import MonotoneEstimator
 from monoreg.models.estimators.estimators import MonotoneClassifier, MonotoneRegressor
-from monoreg.models.estimators.losses import LOSSES
+from monoreg.models.fitting.fitted import FittedModel
+from monoreg.models.fitting.objectives import OBJECTIVES
 from monoreg.models.trees.boosted import BoostedTrees
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
@@ -177,14 +176,13 @@ def _describe_estimator(estimator: MonotoneEstimator) -> dict[str, Any]:
 
 def _build_estimator(entry: dict[str, Any], network: Any) -> MonotoneEstimator:
     estimator = _ESTIMATORS[entry["class"]](**_unpack(entry["parameters"]))
-    loss = LOSSES[entry["loss"].pop("name")](**entry["loss"])
-    estimator._adopt(Encoding.from_json(entry["encoding"]), loss, named=entry["named"])
-    estimator.network_ = network
+    objective, classes = OBJECTIVES[entry["loss"].pop("name")](**entry["loss"]), None
     if isinstance(estimator, MonotoneClassifier):
-        text = isinstance(entry["positive_class"], str)
-        estimator.classes_ = np.array(entry["classes"], dtype=object if text else None)
-        estimator.positive_class_ = entry["positive_class"]
-    return estimator
+        positive = estimator.positive_class_ = entry["positive_class"]
+        estimator.classes_ = np.array(entry["classes"], object if type(positive) is str else None)
+        classes = sorted(entry["classes"], key=lambda each: each == positive)
+    encoding = Encoding.from_json(entry["encoding"])
+    return estimator.set_fitted(FittedModel(encoding, objective, network, entry["named"], classes))
 
 
 def _pack(value: Any) -> Any:

@@ -1,7 +1,5 @@
 """Monotone LightGBM, tuned on validation rows: the peer that our models are set against."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from monoreg.arguments import check_integer
 from monoreg.errors import InputError, require
-from monoreg.models.estimators.losses import LogisticLoss, Loss, Rows
+from monoreg.models.fitting.learner import Rows
+from monoreg.models.fitting.objectives import Objective
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
+
+_OBJECTIVES = {"squared": "l2", "poisson": "poisson", "logistic": "binary"}
 
 
 class BoostedTrees:
@@ -34,22 +36,25 @@ class BoostedTrees:
         learning_rate: float = 0.05,
         booster: str | None = None,
     ) -> None:
-        if not (isinstance(trials, int) and trials > 0):
-            raise InputError(f"trials is {trials!r}. Give a whole number of 1 or more.")
         require("lightgbm", extra="lightgbm")
         self.architecture: dict[str, Any] = {
             "constraints": constraints,
             "domain": domain,
-            "trials": trials,
+            "trials": check_integer("trials", trials),
             "learning_rate": learning_rate,
             "booster": booster,
         }
 
-    def fit(self, train: Rows, validation: Rows, loss: Loss, seed: int) -> None:
+    def fit(self, train: Rows, validation: Rows, loss: Objective, seed: int) -> None:
         """Tune and keep the booster with the least validation loss."""
         lightgbm = require("lightgbm", extra="lightgbm")
         given = self.architecture
-        shared = loss.lightgbm() | {
+        if loss.name not in _OBJECTIVES:
+            raise InputError(
+                f"LightGBM cannot keep constraints under the {loss.name} loss. Use another model."
+            )
+        shared = {
+            "objective": _OBJECTIVES[loss.name],
             "monotone_constraints": given["constraints"].directions(given["domain"]),
             # "advanced" fits a little more freely, but is known to break the constraints.
             "monotone_constraints_method": "intermediate",
@@ -61,7 +66,7 @@ class BoostedTrees:
             "seed": seed,
             "verbosity": -1,
         }
-        start = loss.centre if isinstance(loss, LogisticLoss) else 0.0
+        start = loss.centre if loss.link_name == "logit" else 0.0
         fitting, held = (
             lightgbm.Dataset(
                 x.numpy(), y.numpy(), weight=w.numpy(), init_score=np.full(len(y), start)

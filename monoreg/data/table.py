@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from monoreg.errors import InputError, suggest
+from monoreg.arguments import check_choice, check_number
+from monoreg.data.splitting import held_out
+from monoreg.errors import InputError
 from monoreg.spec.constraints import Constraints
 
 _TASKS = ("classification", "regression")
@@ -35,13 +37,11 @@ class Table:
     positive_class: Any = None
 
     def __post_init__(self) -> None:
-        if self.task not in _TASKS:
-            raise InputError(f"Unknown task {self.task!r}. {suggest(self.task, _TASKS)}")
+        check_choice("task", self.task, _TASKS)
         features = self.train.columns.drop(self.target)
         Constraints([*self.increasing, *self.ordered], self.decreasing)
         for name in self.constrained:
-            if name not in features:
-                raise InputError(f"Unknown feature {name!r}. {suggest(name, features)}")
+            check_choice("feature", name, features)
 
     @property
     def constrained(self) -> dict[str, int]:
@@ -79,13 +79,9 @@ def hold_out(
     frame: pd.DataFrame, share: float, seed: int, stratify: str | None = None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Split off a random `share` of the rows, evenly over the values of the column `stratify`."""
-    if not (isinstance(share, int | float) and 0 < share < 1):
-        raise InputError(f"Cannot hold out a share of {share!r}. Give a number between 0 and 1.")
-    order = np.random.default_rng(seed).permutation(len(frame))
-    if stratify is not None:
-        order = order[np.argsort(pd.factorize(frame[stratify])[0][order], kind="stable")]
-    held = np.zeros(len(frame), dtype=bool)
-    held[order] = np.diff(np.floor(np.arange(len(frame) + 1) * share + 1e-9)) > 0
+    check_number("The share to hold out", share, below=1)
+    strata = np.zeros(len(frame)) if stratify is None else pd.factorize(frame[stratify])[0]
+    held = held_out(strata, share, seed, rounding=1e-9)
     if not held.any():
         raise InputError(f"{len(frame)} rows are too few to hold out {share:.0%}. Add rows.")
     return frame[~held], frame[held]

@@ -1,7 +1,5 @@
 """Reading the cells of one raw column as numbers, dates or labels."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from typing import Any
 

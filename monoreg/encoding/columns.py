@@ -8,8 +8,6 @@ column the first input never falls as the code rises, and the others do not move
 The fields of these classes are written to model files: they are part of the format.
 """
 
-from __future__ import annotations
-
 import unicodedata
 import warnings
 from dataclasses import dataclass

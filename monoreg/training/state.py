@@ -1,4 +1,4 @@
-"""Everything that changes as a task trains, so that it can be written down and taken up again."""
+"""Everything that changes as a task trains, so that it can be saved and resumed."""
 
 import copy
 import math
@@ -34,7 +34,7 @@ class State:
         self.optimizer.step()
         self.step += 1
         if self.average:
-            # Early on a plain mean, so that the random start does not linger.
+            # Early on a plain mean, so that the random start is soon forgotten.
             torch_private.foreach_lerp_(
                 self.average, self.weights, max(1 - self.decay, 1 / self.step)
             )

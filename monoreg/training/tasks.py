@@ -1,4 +1,4 @@
-"""What the loop minimises, and how it is judged on validation data."""
+"""What the loop minimises, and how it is validated."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ class Task(nn.Module):
         return [{"params": list(self.parameters()), "lr": lr}]
 
     def finish(self) -> None:
-        """Last changes to a checkpoint's weights, before it is judged. Training ignores them."""
+        """Last changes to a checkpoint's weights, before it is validated. Training ignores them."""
 
 
 class Supervised(Task):

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from monoreg.errors import InputError, suggest
+from monoreg.arguments import check_choice, check_integer, check_number
+from monoreg.errors import InputError
 from monoreg.training import ranks
 from monoreg.training.state import State
 from monoreg.training.tasks import Task
@@ -71,25 +72,12 @@ class Trainer:
 
     def __post_init__(self) -> None:
         for name in ("epochs", "batch_size", "max_steps", "validate_every", "patience"):
-            value = getattr(self, name)
-            unset = value is None and name not in ("epochs", "batch_size")
-            if not unset and not (isinstance(value, int | np.integer) and value >= 1):
-                raise InputError(f"trainer.{name} is {value!r}. Give a whole number of 1 or more.")
-        for name in (
-            "lr",
-            "weight_decay",
-            "average",
-            "min_steps",
-            "violation_cost",
-            "checkpoint_seconds",
-        ):
-            value, limit = getattr(self, name), 1 if name == "average" else math.inf
-            if not (isinstance(value, int | float | np.number) and 0 <= value < limit):
-                raise InputError(f"trainer.{name} is {value!r}. Give a number in [0, {limit}).")
-        if self.schedule not in _SCHEDULES:
-            raise InputError(
-                f"Unknown schedule {self.schedule!r}. {suggest(self.schedule, _SCHEDULES)}"
-            )
+            if getattr(self, name) is not None or name in ("epochs", "batch_size"):
+                check_integer(f"trainer.{name}", getattr(self, name))
+        for name in ("lr", "weight_decay", "min_steps", "violation_cost", "checkpoint_seconds"):
+            check_number(f"trainer.{name}", getattr(self, name), zero=True)
+        check_number("trainer.average", self.average, zero=True, below=1)
+        check_choice("schedule", self.schedule, _SCHEDULES)
 
     def fit(
         self,
@@ -179,7 +167,7 @@ class Trainer:
         terms = module(
             *(part.to(device, non_blocking=True) for part in data[mine if share else index])
         )
-        if device.type == "cpu":  # Looking would stall a GPU; there the round's mean is checked.
+        if device.type == "cpu":  # Reading it would block a GPU; there the round's mean is checked.
             _check_finite(terms["loss"].item(), "loss", state.step + 1)
         state.optimizer.zero_grad()
         (terms["loss"] if share == 1 else terms["loss"] * share).backward()

@@ -1,14 +1,13 @@
 """Checking and splitting what a user hands to an estimator."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_array, column_or_1d
 
-from monoreg.encoding.cells import as_labels, first_cell
+from monoreg.data.splitting import held_out
+from monoreg.encoding.cells import as_labels, as_numbers, first_cell, label_of
 from monoreg.errors import InputError
 
 _FEWEST_TO_SPLIT = 20
@@ -46,6 +45,19 @@ def as_target(y: Any, frame: pd.DataFrame) -> pd.Series:
             f"and in {missing.sum()} in all. Fill it in or drop those rows."
         )
     return target
+
+
+def target_values(target: pd.Series, classes: list[Any] | None) -> np.ndarray:
+    """The target as float64: its value, or its position among the `classes`."""
+    if classes is None:
+        return as_numbers(target)
+    positions = pd.Index(list(map(label_of, classes))).get_indexer(as_labels(target))
+    if (positions < 0).any():
+        raise InputError(
+            f"The target {target.name!r} has {first_cell(target, positions < 0)}, which is not "
+            f"one of the classes {classes}."
+        )
+    return positions.astype(np.float64)
 
 
 def as_weights(sample_weight: Any, frame: pd.DataFrame) -> np.ndarray:
@@ -86,9 +98,7 @@ def split(y: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarra
     """
     if not (isinstance(share, float) and 0 < share <= 0.5):
         raise InputError(f"validation_fraction is {share!r}. Give a number above 0, up to 0.5.")
-    order = np.random.default_rng(seed).permutation(len(y))
-    order = order[np.argsort(y[order], kind="stable")]
-    held = np.diff(np.floor(np.arange(len(y) + 1) * share + 0.5)) > 0
+    held = held_out(y, share, seed)
     if len(y) < _FEWEST_TO_SPLIT or not held.any():
         return np.arange(len(y)), np.arange(len(y))
-    return np.sort(order[~held]), np.sort(order[held])
+    return np.flatnonzero(~held), np.flatnonzero(held)
