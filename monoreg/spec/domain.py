@@ -1,5 +1,6 @@
 """The box of inputs on which a model must be monotone."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,15 +9,29 @@ import torch
 from torch import Tensor
 
 from monoreg.errors import InputError, suggest
+from monoreg.spec.layout import Feature, Layout, as_floats
+from monoreg.spec.limits import bounds_of_data, check_rows, flat_bounds, vector
 
-Feature = int | str
+Range = tuple[float | None, float | None]
+
+_MOST_IDS = 10**8
 
 
 class Domain:
     """The box `low <= x <= high`, in the units that the model takes.
 
-    `discrete` maps a column to the only values that it holds, such as embedding indices.
-    Bounds and levels are kept as float64 tensors on the CPU.
+    `low` and `high` have the structure of one row: a vector, a tensor of any rank, or a dict of
+    tensors. They are kept flat, as float64 on the CPU, and the methods work on flat rows: `rows`
+    and `unflatten` convert. `discrete` maps a feature to the only values that it holds, such as
+    embedding indices. In a dict, integer and boolean tensors are ids, which are discrete.
+
+    >>> import torch
+    >>> x = {"price": torch.rand(8, 1), "history": torch.rand(8, 12, 3), "item": torch.arange(8)}
+    >>> domain = Domain.from_data(x)
+    >>> domain
+    Domain(38 features, 1 discrete)
+    >>> domain.unflatten(domain.uniform(5))["history"].shape
+    torch.Size([5, 12, 3])
     """
 
     def __init__(
@@ -26,35 +41,80 @@ class Domain:
         *,
         names: Iterable[str] | None = None,
         discrete: Mapping[Any, Any] | None = None,
+        layout: Layout | None = None,
     ) -> None:
-        self.low, self.high = _vector(low), _vector(high)
+        self.low, self.high, found = flat_bounds(low, high)
+        self.layout = layout or found
         self.names = None if names is None else tuple(names)
         self._check_box()
+        entries = self.layout.entries if self.layout else ()
+        self.ids = tuple(c for e in entries if e.is_id for c in range(e.start, e.stop))
+        self.largest_id = max((max(-self.low[c], self.high[c]).item() for c in self.ids), default=0)
         self.discrete = {
-            self.index(feature): self._levels(self.index(feature), levels)
+            column: self._levels(column, levels)
             for feature, levels in (discrete or {}).items()
+            for column in self.columns(feature)
         }
+        for column in sorted(set(self.ids) - set(self.discrete)):
+            if self.span[column] > _MOST_IDS:
+                raise InputError(
+                    f"Feature {self.label(column)} spans {self.span[column]:.0f} ids. "
+                    "List those in use under `discrete`, or use Domain.from_data."
+                )
+            self.discrete[column] = self.low[column] + torch.arange(int(self.span[column]) + 1)
 
     @classmethod
     def from_data(cls, x: Any, *, discrete: Mapping[Any, Any] | None = None) -> "Domain":
-        """The smallest box around the rows and the discrete levels. A DataFrame gives names."""
-        names = [str(name) for name in x.columns] if hasattr(x, "columns") else None
-        rows = _tensor(x).detach()
-        _check_rows(rows, names, "the data")
-        box = cls(rows.amin(0), rows.amax(0), names=names)
-        for feature, levels in (discrete or {}).items():
-            column = box.index(feature)
-            values = torch.cat([_vector(levels), box.low[column, None], box.high[column, None]])
-            box.low[column], box.high[column] = values.min(), values.max()
-        return cls(box.low, box.high, names=names, discrete=discrete)
+        """The smallest box around the rows and the discrete levels. A DataFrame gives names.
+
+        Boolean columns, and the ids of a dict, keep to the values that they have in `x`.
+        """
+        box = cls(**bounds_of_data(x))
+        low, high = box.low, box.high
+        levels = {box.feature(column): each for column, each in box.discrete.items()}
+        for feature, given in (discrete or {}).items():
+            for column in box.columns(feature):
+                values = torch.cat([vector(given), low[column, None], high[column, None]])
+                low[column], high[column] = values.min(), values.max()
+                levels[box.feature(column)] = given
+        return cls(low, high, names=box.names, discrete=levels, layout=box.layout)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The domain as numbers, strings and lists."""
+        return {
+            "low": self.low.tolist(),
+            "high": self.high.tolist(),
+            "names": self.names and list(self.names),
+            "discrete": [[column, levels.tolist()] for column, levels in self.discrete.items()],
+            "layout": self.layout and self.layout.to_list(),
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Domain":
+        """The inverse of `to_dict`."""
+        layout = Layout.from_list(data["layout"]) if data.get("layout") else None
+        pairs = dict(data["discrete"]).items()
+        levels = {layout.feature(column) if layout else column: each for column, each in pairs}
+        return cls(data["low"], data["high"], names=data["names"], discrete=levels, layout=layout)
 
     @property
     def span(self) -> Tensor:
         """`high - low`, which is 0 for a constant column."""
         return self.high - self.low
 
+    def columns(self, feature: Feature) -> tuple[int, ...]:
+        """The flat columns of a feature: one in a table, and one a step or pixel otherwise."""
+        return self.layout.columns(feature) if self.layout else (self.index(feature),)
+
     def index(self, feature: Feature) -> int:
-        """The position of a feature given by position or by name."""
+        """The flat column of a feature that has only one."""
+        if self.layout:
+            columns = self.layout.columns(feature)
+            if len(columns) > 1:
+                raise InputError(f"Feature {feature!r} has {len(columns)} entries. Name one.")
+            return columns[0]
+        if isinstance(feature, tuple):
+            raise InputError(f"Unknown feature {feature}: in a table, give a position or a name.")
         if not isinstance(feature, str):
             if 0 <= feature < len(self):
                 return int(feature)
@@ -69,7 +129,9 @@ class Domain:
         return self.names.index(feature)
 
     def feature(self, position: int) -> Feature:
-        """A column's name, or else its position."""
+        """A column's name, its key and indices, or else its position."""
+        if self.layout:
+            return self.layout.feature(position)
         return position if self.names is None else self.names[position]
 
     def varies(self, position: int) -> bool:
@@ -80,22 +142,51 @@ class Domain:
 
     def label(self, position: int) -> str:
         """A column as messages show it: its quoted name, or else its position."""
-        return _label(self.names, position)
+        return repr(self.feature(position))
 
     def rows(self, x: Any, what: str = "the points") -> Tensor:
         """`x` as a finite (rows, features) tensor. A DataFrame's columns are taken by name."""
+        if self.layout and not self.is_flat(x):
+            x = self.layout.flatten(x, what, self.largest_id)
+        elif isinstance(x, Mapping):
+            raise InputError(
+                f"The domain is for a table, but there is a dict with the keys {list(x)} in "
+                f"{what}. Build the domain from such a dict."
+            )
         if self.names is not None and hasattr(x, "columns"):
             x = x.rename(columns=str)
             if missing := [name for name in self.names if name not in x.columns]:
                 raise InputError(f"Column {missing[0]!r} is missing from {what}. Add it.")
             x = x[list(self.names)]
-        rows = _tensor(x)
+        rows = as_floats(x)
         if rows.ndim == 2 and rows.shape[1] != len(self):
             raise InputError(
                 f"The domain has {len(self)} features, but there are {rows.shape[1]} in {what}."
             )
-        _check_rows(rows, self.names, what)
+        check_rows(rows, self.feature, what)
         return rows
+
+    def is_flat(self, x: Any) -> bool:
+        """Whether `x` is a tensor with one column for each of the domain's."""
+        return isinstance(x, Tensor) and x.shape[1:] == (len(self),)
+
+    def unflatten(self, rows: Tensor, dtype: torch.dtype | None = None) -> Any:
+        """Flat rows in the structure that the model takes, with floats in `dtype`."""
+        return self.layout.unflatten(rows, dtype) if self.layout else rows.to(dtype or rows.dtype)
+
+    def within(self, ranges: Mapping[Any, Range]) -> "Domain | None":
+        """The part in which each feature lies in its (low, high), or None if there is none."""
+        part = copy.copy(self)
+        for feature, (low, high) in ranges.items():
+            for column in self.columns(feature):
+                part.low[column].clamp_(min=-np.inf if low is None else low)
+                part.high[column].clamp_(max=np.inf if high is None else high)
+        for column, levels in part.discrete.items():
+            part.discrete[column] = levels[
+                (levels >= part.low[column]) & (levels <= part.high[column])
+            ]
+        has_levels = all(len(levels) for levels in part.discrete.values())
+        return part if has_levels and (part.low <= part.high).all() else None
 
     def uniform(
         self, n: int, generator: torch.Generator | None = None, *, like: Tensor | None = None
@@ -139,9 +230,20 @@ class Domain:
         levels = self.discrete[position].to(values)
         return levels[torch.bucketize(values.contiguous(), (levels[:-1] + levels[1:]) / 2)]
 
-    def contains(self, x: Tensor) -> Tensor:
-        """Whether each row lies in the box."""
-        return ((x >= self.low.to(x)) & (x <= self.high.to(x))).all(1)
+    def contains(self, x: Any) -> Tensor:
+        """Whether each row lies in the box, and on a level of each discrete column."""
+        x = x if self.is_flat(x) else self.rows(x)
+        if not x.is_floating_point():
+            x = as_floats(x)
+        # Levels such as 0.1 are given in float64, and rows that held them in float32 match too.
+        near = (self.snap(x) - x).abs() <= 2.0**-23 * x.abs() * (x != x.round())
+        return ((x >= self.low.to(x)) & (x <= self.high.to(x)) & near).all(1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.to_dict()
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(vars(self.from_dict(state)))
 
     def __len__(self) -> int:
         return len(self.low)
@@ -150,11 +252,8 @@ class Domain:
         return f"Domain({len(self)} features, {len(self.discrete)} discrete)"
 
     def _check_box(self) -> None:
-        if self.low.ndim != 1 or self.low.shape != self.high.shape or not len(self.low):
-            raise InputError(
-                "low and high need one number for each feature, but have shapes "
-                f"{tuple(self.low.shape)} and {tuple(self.high.shape)}."
-            )
+        if self.names is not None and self.layout:
+            raise InputError(f"Only a table has names, and this domain takes {self.layout}.")
         if self.names is not None and not len(self.names) == len(set(self.names)) == len(self):
             raise InputError(f"Give {len(self)} different names, one for each feature.")
         for column, (low, high) in enumerate(
@@ -171,7 +270,7 @@ class Domain:
                 )
 
     def _levels(self, column: int, given: Any) -> Tensor:
-        levels = _vector(given).unique()
+        levels = vector(given).unique()
         if (
             not len(levels)
             or not ((levels >= self.low[column]) & (levels <= self.high[column])).all()
@@ -183,35 +282,5 @@ class Domain:
         return levels
 
 
-def _tensor(values: Any) -> Tensor:
-    if not isinstance(values, Tensor):
-        try:
-            array = np.asarray(values)
-            values = torch.tensor(array.astype(np.float32 if array.dtype == "f4" else np.float64))
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"Expected numbers only ({error}). Encode text columns first."
-            ) from None
-    return values if values.is_floating_point() else values.to(torch.get_default_dtype())
-
-
-def _vector(values: Any) -> Tensor:
-    return torch.atleast_1d(_tensor(values).detach().to("cpu", torch.float64, copy=True))
-
-
-def _label(names: Iterable[str] | None, position: int) -> str:
-    return str(position) if names is None else repr(list(names)[position])
-
-
-def _check_rows(rows: Tensor, names: Iterable[str] | None, what: str) -> None:
-    if rows.ndim != 2 or not rows.numel():
-        raise InputError(
-            f"Expected {what} as (rows, features) with at least one row, not {tuple(rows.shape)}."
-        )
-    if not rows.sum().isfinite() and not rows.isfinite().all():  # The sum is far quicker.
-        row, column = (~rows.isfinite()).nonzero()[0].tolist()
-        value = "NaN" if rows[row, column].isnan() else "an infinite value"
-        raise InputError(
-            f"There is {value} in {what}, at row {row}, feature {_label(names, column)}. "
-            "Fill it in or drop the row."
-        )
+# Lets `torch.load(weights_only=True)` read a domain, under its released name too.
+torch.serialization.add_safe_globals([Domain, (Domain, "monoreg.domain.Domain")])

@@ -1,0 +1,56 @@
+"""One constraint as the user stated it, and how it reads."""
+
+from typing import NamedTuple
+
+from monoreg.spec.domain import Range
+from monoreg.spec.layout import Feature
+
+Output = int | str | None
+
+_WORDS = {
+    "increasing": "{output} never falls as {0} rises",
+    "decreasing": "{output} never rises as {0} rises",
+    "convex": "{output} is convex in {0}",
+    "concave": "{output} is concave in {0}",
+    "valley": "{output} never rises and then falls along {0}",
+    "peak": "{output} never falls and then rises along {0}",
+    "slopes": "the slope of {output} along {0} is {bounds}",
+    "dominates": "{0} moves {output} at least as much as {1} does",
+    "complements": "the slope of {output} along {0} never falls as {1} rises",
+}
+
+
+class Shape(NamedTuple):
+    """`kind` is the name of an argument of `Constraints`, and `bounds` are those of `slopes`."""
+
+    kind: str
+    features: tuple[Feature, ...]
+    output: Output = None
+    bounds: Range = (None, None)
+    where: tuple[tuple[Feature, Range], ...] = ()
+
+    def describe(self, subject: str = "the output") -> str:
+        """What must hold, as a clause, with `subject` for the model's only output."""
+        clause = _WORDS[self.kind].format(
+            *map(describe_feature, self.features),
+            output=describe_output(self.output, subject),
+            bounds=_describe_range(*self.bounds),
+        )
+        parts = [f"{describe_feature(f)} is {_describe_range(*sides)}" for f, sides in self.where]
+        return f"{clause} where {' and '.join(parts)}" if parts else clause
+
+
+def describe_feature(feature: Feature) -> str:
+    """A feature as sentences name it."""
+    return repr(feature) if isinstance(feature, str) else f"feature {feature}"
+
+
+def describe_output(output: Output, subject: str) -> str:
+    """An output as sentences name it."""
+    return subject if output is None else f"output {output!r}"
+
+
+def _describe_range(low: float | None, high: float | None) -> str:
+    if low is None:
+        return "anything" if high is None else f"at most {high:g}"
+    return f"at least {low:g}" if high is None else f"between {low:g} and {high:g}"
