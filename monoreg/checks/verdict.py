@@ -45,6 +45,11 @@ class Audit:
             "any" if it holds for all values of them, and None if there were none.
         scope: further sentences on what the verdict covers.
         advice: what may decide an unknown verdict.
+
+    >>> from monoreg import Constraints, Domain, audit
+    >>> verdict = audit(lambda x: x[:, 0] - x[:, 1], Constraints([1]), Domain([0, 0], [1, 1]))
+    >>> verdict.status, verdict.by_feature
+    ('refuted', {1: 'refuted'})
     """
 
     status: Status

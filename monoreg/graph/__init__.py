@@ -1,5 +1,4 @@
-"""A module's forward pass as a graph that can be reasoned about over a whole box of inputs.
+"""A module's forward pass as a graph that can be analysed over a whole box of inputs.
 
-`capture` runs the module on a `StandIn`, whose `operations` each add a few `nodes`. The provers
-and `BoundPenalty` all work from that one graph.
+`tracing` records the `nodes`. Each file of `bounds` is one analysis, with a rule for each node.
 """

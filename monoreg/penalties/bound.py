@@ -9,10 +9,11 @@ from torch import Tensor, nn
 
 from monoreg.arguments import check_number
 from monoreg.errors import InputError
-from monoreg.graph.bounds.intervals import SLACK, Interval
-from monoreg.graph.flow import lowest_slopes, whole_box
+from monoreg.graph.bounds.gradients import gradient_bounds, lowest_slopes
+from monoreg.graph.bounds.values import value_bounds, whole_box
+from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.tracing.capture import capture
-from monoreg.graph.tracing.stand_in import NotUnderstood
+from monoreg.graph.tracing.tracer import Unsupported
 from monoreg.probing.probe import Probe
 from monoreg.spec.claims import AnyConstraints, Claims
 from monoreg.spec.domain import Domain
@@ -30,9 +31,15 @@ class BoundPenalty(nn.Module):
 
     `L_i` is a lower bound on the slope `g_i` of `GradientPenalty` over the whole domain, from
     interval arithmetic. Once every `L_i >= 0`, `audit` proves the model at its first step.
-    Training hovers about that point, so call `repair(model)` at the end.
+    Training oscillates around that point, so call `repair(model)` at the end.
 
     It takes the feed-forward nets that `audit` can prove, and refuses others with the reason.
+
+    >>> from monoreg import Constraints, Domain
+    >>> net = torch.nn.Linear(1, 1)
+    >>> _ = torch.nn.init.constant_(net.weight, -2)
+    >>> BoundPenalty(Constraints(increasing=[0]), Domain([0], [1]))(net).item()
+    2.0
     """
 
     # What "auto" means to the estimators. Their targets are standardised and their checkpoints
@@ -110,14 +117,16 @@ class BoundPenalty(nn.Module):
         """Each claim's bound: as the prover has it, or quickly in the model's own precision."""
         try:
             graph = capture(probe)
-            if (layer := graph.constrained_layer) is not None:
-                raise NotUnderstood(f"{layer.where} is constrained by itself")
-        except NotUnderstood as error:
+            if graph.leaf is not None:
+                raise Unsupported(f"{graph.leaf.where} is constrained by itself")
+        except Unsupported as error:
             raise InputError(
                 f"BoundPenalty cannot bound this model: {error}. Use GradientPenalty instead."
             ) from error
-        box = whole_box(self.claims, probe.like)
+        box = whole_box(self.claims.domain, probe.like)
         if not exact:
             box = Interval(*(side.to(probe.like) for side in box))
-        lowest = lowest_slopes(graph.gradients(box, SLACK if exact else 0), self.claims)[0]
+        slack = SLACK if exact else 0
+        gradients = gradient_bounds(graph, value_bounds(graph, box, slack), slack)
+        lowest = lowest_slopes(gradients[graph.input], self.claims)[0]
         return lowest * self.claims.factor.abs().to(lowest)

@@ -12,12 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from monoreg import torch_private
-from monoreg.graph.bounds.curves import Curve
-from monoreg.graph.flow import Graph
-from monoreg.graph.nodes import Constrained, Node
+from monoreg.graph.activations import Activation
+from monoreg.graph.bounds.values import value_bounds
+from monoreg.graph.intervals import Interval
+from monoreg.graph.nodes import Graph, Leaf, Node
 from monoreg.graph.tracing import operations  # noqa: F401  (registers the rules)
-from monoreg.graph.tracing.rearranging import gathered, need, numbered
-from monoreg.graph.tracing.stand_in import NotUnderstood, Recording, StandIn
+from monoreg.graph.tracing.rearranging import gathered, joint_indices, require
+from monoreg.graph.tracing.tracer import Recording, Tracer, Unsupported
 from monoreg.layers import ConstrainedLayer
 from monoreg.probing.probe import Probe
 from monoreg.torch_private import tree_flatten, tree_unflatten
@@ -26,14 +27,14 @@ from monoreg.torch_private import tree_flatten, tree_unflatten
 def capture(probe: Probe) -> Graph:
     """The graph of the module that `probe` has open. Its weights keep their autograd history.
 
-    The module's own code runs, so subclasses, patched methods and parametrizations are recorded
-    as what they do. Raises `NotUnderstood` for anything else.
+    The module's own code groups, so subclasses, patched methods and parametrizations are recorded
+    as what they do. Raises `Unsupported` for anything else.
     """
     if not probe.modules:
-        raise NotUnderstood("the model is not a torch module, so its inside cannot be seen")
+        raise Unsupported("the model is not a torch module, so its inside cannot be seen")
     recording = Recording(probe.modules[0], probe.like.device)
     width = len(probe.domain)
-    x = StandIn(recording, recording.add(Node((), width)), (width,), probe.like.dtype)
+    x = Tracer(recording, recording.add(Node((), width)), (width,), probe.like.dtype)
     _refuse_hooks(probe.modules, recording)
     try:
         with _attributes_kept(probe.modules, recording), _as_leaves(probe.modules):
@@ -41,9 +42,9 @@ def capture(probe: Probe) -> Graph:
         scores = _scores(probe, raw if probe.transform is None else probe.transform(raw), x)
     except Exception as error:
         reason = f"the model cannot run without values ({type(error).__name__}: {error})"
-        raise NotUnderstood(recording.refusal or reason) from error
+        raise Unsupported(recording.refusal or reason) from error
     if recording.refusal:
-        raise NotUnderstood(recording.refusal)
+        raise Unsupported(recording.refusal)
     return Graph(recording.nodes, scores)
 
 
@@ -60,38 +61,39 @@ def capture_for_proof(probe: Probe, points: Tensor) -> Graph:
     with torch.enable_grad():
         again = capture(probe)
     if streams != _random_state():
-        raise NotUnderstood("the model draws random numbers in eval mode")
+        raise Unsupported("the model draws random numbers in eval mode")
     if not (_same(buffers, before) and _same(graph.nodes, again.nodes)):
-        raise NotUnderstood("the model changes from one call to the next")
+        raise Unsupported("the model changes from one call to the next")
     with torch.no_grad():
-        real, replayed = probe(points).double(), graph.replay(points).double()
+        real = probe(points).double()
+        replayed = value_bounds(graph, Interval(points, points), 0)[graph.scores].low.double()
     closeness = max(1e-3, 16 * torch.finfo(points.dtype).eps)
     if not ((real - replayed).abs() <= closeness * (1e-3 + real.abs().amax(0))).all():
-        raise NotUnderstood("the model's outputs are not those of its recorded operations")
+        raise Unsupported("the model's outputs are not those of its recorded operations")
     return graph
 
 
-def _scores(probe: Probe, raw: Any, x: StandIn) -> Node:
+def _scores(probe: Probe, raw: Any, x: Tracer) -> Node:
     leaves, layout = tree_flatten(raw)
-    parts = [leaf for leaf in leaves if isinstance(leaf, StandIn)]
-    indices = iter(numbered(parts))
-    marked = [next(indices) if isinstance(leaf, StandIn) else torch.nan for leaf in leaves]
+    parts = [leaf for leaf in leaves if isinstance(leaf, Tracer)]
+    indices = iter(joint_indices(parts))
+    marked = [next(indices) if isinstance(leaf, Tracer) else torch.nan for leaf in leaves]
     index = probe.scores(tree_unflatten(marked, layout), 1)
-    need(index.isfinite().all(), x, "returns an output that does not come from its input")
+    require(index.isfinite().all(), x, "returns an output that does not come from its input")
     return gathered(parts, index.long()).node
 
 
 def _refuse_hooks(modules: list[nn.Module], recording: Recording) -> None:
     """Hooks may hold state where it cannot be seen. Torch's own only rebuild a weight."""
     if torch_private.has_global_forward_hooks():
-        raise NotUnderstood("a global forward hook is installed")
+        raise Unsupported("a global forward hook is installed")
     for module in modules:
         for hook in (
             *torch_private.forward_pre_hooks(module),
             *torch_private.forward_hooks(module),
         ):
             if not type(hook).__module__.startswith("torch.nn.utils."):
-                raise NotUnderstood(f"{recording.names[id(module)]} has a forward hook")
+                raise Unsupported(f"{recording.names[id(module)]} has a forward hook")
 
 
 @contextmanager
@@ -128,13 +130,13 @@ def _as_leaves(modules: list[nn.Module]) -> Iterator[None]:
 
 
 def _record_layer(layer: ConstrainedLayer, x: Tensor) -> Tensor:
-    if not isinstance(x, StandIn):
+    if not isinstance(x, Tracer):
         return type(layer).forward(layer, x)
     name = x.recording.names[id(layer)]
-    need(x.row == (layer.in_features,), x, f"gives {name} rows that are not flat")
-    need(layer.weight.isfinite().all(), x, f"has a weight that is NaN or infinite in {name}")
-    node = Constrained((x.node,), layer.out_features, layer.signs(), layer, where=name)
-    return x.holding(node, (layer.out_features,))
+    require(x.row == (layer.in_features,), x, f"gives {name} rows that are not flat")
+    require(layer.weight.isfinite().all(), x, f"has a weight that is NaN or infinite in {name}")
+    node = Leaf((x.node,), layer.out_features, layer.signs(), layer, where=name)
+    return x.with_node(node, (layer.out_features,))
 
 
 def _is_ours(module: nn.Module) -> TypeGuard[ConstrainedLayer]:
@@ -154,7 +156,7 @@ def _is_ours(module: nn.Module) -> TypeGuard[ConstrainedLayer]:
 def _same(a: Any, b: Any) -> bool:
     if a is b:
         return True
-    if type(a) is not type(b) or isinstance(a, StandIn):
+    if type(a) is not type(b) or isinstance(a, Tracer):
         return False
     if isinstance(a, Tensor) and a.layout != torch.strided:
         a, b = (each.to_sparse_coo().coalesce() for each in (a, b))
@@ -166,7 +168,7 @@ def _same(a: Any, b: Any) -> bool:
     if isinstance(a, Node):
         own = [each.name for each in fields(a) if each.name != "sources"]
         return all(_same(getattr(a, name), getattr(b, name)) for name in own)
-    return isinstance(a, str | int | float | Curve) and a == b
+    return isinstance(a, str | int | float | Activation) and a == b
 
 
 def _random_state() -> tuple[Any, ...]:

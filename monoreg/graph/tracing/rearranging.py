@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from monoreg.graph.nodes import Gather
-from monoreg.graph.tracing.stand_in import RULES, StandIn
+from monoreg.graph.tracing.tracer import RULES, Tracer
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -42,191 +42,195 @@ def rule(
     return register
 
 
-def need(condition: object, x: StandIn, reason: str) -> None:
+def require(condition: object, x: Tracer, reason: str) -> None:
     """Refuses the pass for `reason` unless the condition holds."""
     if not condition:
         x.recording.refuse(reason)
 
 
-def constant(value: Any, x: StandIn, *, finite: bool = True) -> Tensor:
+def constant(value: Any, x: Tracer, *, finite: bool = True) -> Tensor:
     """A copy of a number or an ordinary tensor, as it is at this moment of the pass."""
     if isinstance(value, int | float):
         value = torch.tensor(float(value), dtype=torch.float64, device=x.recording.device)
     plain = type(value) in (Tensor, nn.Parameter) and not value.is_complex()
-    need(plain, x, "combines values in a way that cannot be followed")
+    require(plain, x, "combines values in a way that cannot be followed")
     value = value if value.layout == torch.strided else value.to_dense()
     value = value.to(x.recording.device, None if value.is_floating_point() else x.dtype, copy=True)
     sound = value.isfinite().all() if finite else not value.isnan().any()
-    need(sound, x, "has a weight that is NaN or infinite")
+    require(sound, x, "has a weight that is NaN or infinite")
     return value
 
 
-def promoted(x: StandIn, *others: Any) -> torch.dtype:
+def promoted(x: Tracer, *others: Any) -> torch.dtype:
     """The dtype of an elementwise result. As in torch, a scalar does not widen it."""
     dtypes = [each.dtype for each in others if isinstance(each, Tensor) and each.ndim]
     return reduce(torch.promote_types, dtypes, x.dtype)
 
 
-def per_unit(value: Any, x: StandIn, *, finite: bool = True) -> tuple[StandIn, Tensor]:
+def per_unit(value: Any, x: Tracer, *, finite: bool = True) -> tuple[Tracer, Tensor]:
     """`x` and a constant, broadcast together. The constant comes back with one number a unit."""
     value = constant(value, x, finite=finite)
     if value.ndim > len(x.row):
         same_for_all = value.ndim == len(x.row) + 1 and len(value) == 1
-        need(same_for_all, x, "treats the rows of a batch differently")
+        require(same_for_all, x, "treats the rows of a batch differently")
         value = value[0]
     x = broadcast(x, value.shape)
     return x, value.expand(x.row).reshape(-1)
 
 
-def broadcast(x: StandIn, row: Sequence[int]) -> StandIn:
+def broadcast(x: Tracer, row: Sequence[int]) -> Tracer:
     """`x`, repeated along its unit dimensions to fit `row`."""
     if not row or tuple(row) == x.row:
         return x
-    spread = torch.broadcast_tensors(places(x), torch.empty(1, *row, device=x.device))[0]
+    spread = torch.broadcast_tensors(indices(x), torch.empty(1, *row, device=x.device))[0]
     return gathered([x], spread)
 
 
-def places(x: StandIn, start: int = 0) -> Tensor:
+def indices(x: Tracer, start: int = 0) -> Tensor:
     """A batch of one row whose values are the numbers of `x`'s units."""
     return torch.arange(start, start + math.prod(x.row), device=x.device).view(1, *x.row)
 
 
-def numbered(parts: Sequence[StandIn]) -> list[Tensor]:
-    """`places` for several tensors, counted on from one to the next."""
+def joint_indices(parts: Sequence[Tracer]) -> list[Tensor]:
+    """`indices` for several tensors, counted on from one to the next."""
     widths = [part.node.width for part in parts]
-    return [places(part, sum(widths[:k])) for k, part in enumerate(parts)]
+    return [indices(part, sum(widths[:k])) for k, part in enumerate(parts)]
 
 
-def gathered(parts: Sequence[StandIn], index: Tensor) -> StandIn:
-    """The units of `parts` that a rearranged copy of their `places` names."""
-    need(index.shape[:1] == (1,), parts[0], "mixes the rows of a batch")
+def gathered(parts: Sequence[Tracer], index: Tensor) -> Tracer:
+    """The units of `parts` that a rearranged copy of their `indices` names."""
+    require(index.shape[:1] == (1,), parts[0], "mixes the rows of a batch")
     node = Gather(tuple(part.node for part in parts), index.numel(), index.reshape(-1))
-    return parts[0].holding(node, index.shape[1:]).alias(dtype=promoted(*parts))
+    return parts[0].with_node(node, index.shape[1:]).alias(dtype=promoted(*parts))
 
 
-def within_row(x: StandIn, dim: int, rank: int | None = None) -> int:
+def within_row(x: Tracer, dim: int, rank: int | None = None) -> int:
     """`dim` as a positive number, if it is not the batch's."""
     rank = rank or len(x.row) + 1
-    need(isinstance(dim, int) and -rank < dim < rank and dim != 0, x, "mixes the rows of a batch")
+    require(
+        isinstance(dim, int) and -rank < dim < rank and dim != 0, x, "mixes the rows of a batch"
+    )
     return dim % rank
 
 
 @rule("reshape")
-def _reshape(x: StandIn, shape: Sequence[Any]) -> StandIn:
+def _reshape(x: Tracer, shape: Sequence[Any]) -> Tracer:
     first, *rest = shape
     keeps_rows = first is x.recording.batch or (first == -1 and math.prod(rest) == x.node.width)
-    need(keeps_rows and all(type(size) is int for size in rest), x, "mixes the rows of a batch")
-    return x.alias(places(x).view(1, *rest).shape[1:])
+    require(keeps_rows and all(type(size) is int for size in rest), x, "mixes the rows of a batch")
+    return x.alias(indices(x).view(1, *rest).shape[1:])
 
 
 @rule("flatten", "ravel")
-def _flatten(x: StandIn, start_dim: int = 0, end_dim: int = -1) -> StandIn:
+def _flatten(x: Tracer, start_dim: int = 0, end_dim: int = -1) -> Tracer:
     if x.node.width > 1:
         within_row(x, start_dim)
-    return x.alias(places(x).flatten(start_dim, end_dim).shape[1:])
+    return x.alias(indices(x).flatten(start_dim, end_dim).shape[1:])
 
 
 @rule("unflatten")
-def _unflatten(x: StandIn, dim: int, sizes: Sequence[int]) -> StandIn:
-    return x.alias(places(x).unflatten(within_row(x, dim), sizes).shape[1:])
+def _unflatten(x: Tracer, dim: int, sizes: Sequence[int]) -> Tracer:
+    return x.alias(indices(x).unflatten(within_row(x, dim), sizes).shape[1:])
 
 
 @rule("squeeze")
-def _squeeze(x: StandIn, dim: int | None = None) -> StandIn:
+def _squeeze(x: Tracer, dim: int | None = None) -> Tracer:
     if dim is None:
-        need(x.node.width == 1, x, "squeezes with no dim, so its shape depends on the batch size")
+        require(
+            x.node.width == 1, x, "squeezes with no dim, so its shape depends on the batch size"
+        )
         return x.alias(())
-    return x.alias(places(x).squeeze(within_row(x, dim)).shape[1:])
+    return x.alias(indices(x).squeeze(within_row(x, dim)).shape[1:])
 
 
 @rule("unsqueeze")
-def _unsqueeze(x: StandIn, dim: int) -> StandIn:
-    return x.alias(places(x).unsqueeze(within_row(x, dim, len(x.row) + 2)).shape[1:])
+def _unsqueeze(x: Tracer, dim: int) -> Tracer:
+    return x.alias(indices(x).unsqueeze(within_row(x, dim, len(x.row) + 2)).shape[1:])
 
 
 @rule("transpose", "swapaxes")
-def _transpose(x: StandIn, dim0: int, dim1: int) -> StandIn:
-    return gathered([x], places(x).transpose(within_row(x, dim0), within_row(x, dim1))).sharing(x)
+def _transpose(x: Tracer, dim0: int, dim1: int) -> Tracer:
+    return gathered([x], indices(x).transpose(within_row(x, dim0), within_row(x, dim1))).view_of(x)
 
 
 @rule("__getitem__")
-def _index(x: StandIn, key: Any) -> StandIn:
+def _index(x: Tracer, key: Any) -> Tracer:
     first, *rest = key if isinstance(key, tuple) else (key,)
     whole = isinstance(first, slice) and first == slice(None)
     trailing = first is Ellipsis and sum(each is not None for each in rest) <= len(x.row)
-    need(whole or trailing, x, "picks rows of a batch")
+    require(whole or trailing, x, "picks rows of a batch")
     # Two lists of indices, or a mask of two dimensions, can move or reach the batch dimension.
     lists = [each for each in rest if not (each is None or type(each) in (int, slice))]
     simple = not lists or (len(x.row) == 1 and len(rest) == 1)
-    need(simple and not isinstance(lists[0] if lists else None, StandIn), x, "indexes by values")
-    twice = places(x).expand(2, *x.row)[(first, *rest)]
-    need(len(twice) == 2 and torch.equal(twice[0], twice[1]), x, "picks rows of a batch")
-    return gathered([x], places(x)[(first, *rest)]).sharing(x)
+    require(simple and not isinstance(lists[0] if lists else None, Tracer), x, "indexes by values")
+    twice = indices(x).expand(2, *x.row)[(first, *rest)]
+    require(len(twice) == 2 and torch.equal(twice[0], twice[1]), x, "picks rows of a batch")
+    return gathered([x], indices(x)[(first, *rest)]).view_of(x)
 
 
 @rule("index_select")
-def _index_select(x: StandIn, dim: int, index: Tensor) -> StandIn:
-    need(type(index) is Tensor, x, "indexes by values")
-    return gathered([x], places(x).index_select(within_row(x, dim), index))
+def _index_select(x: Tracer, dim: int, index: Tensor) -> Tracer:
+    require(type(index) is Tensor, x, "indexes by values")
+    return gathered([x], indices(x).index_select(within_row(x, dim), index))
 
 
 @rule("cat", "concat", "concatenate")
-def _cat(tensors: Sequence[StandIn], dim: int = 0) -> StandIn:
-    return gathered(tensors, torch.cat(numbered(tensors), within_row(tensors[0], dim)))
+def _cat(tensors: Sequence[Tracer], dim: int = 0) -> Tracer:
+    return gathered(tensors, torch.cat(joint_indices(tensors), within_row(tensors[0], dim)))
 
 
 @rule("stack")
-def _stack(tensors: Sequence[StandIn], dim: int = 0) -> StandIn:
+def _stack(tensors: Sequence[Tracer], dim: int = 0) -> Tracer:
     dim = within_row(tensors[0], dim, len(tensors[0].row) + 2)
-    return gathered(tensors, torch.stack(numbered(tensors), dim))
+    return gathered(tensors, torch.stack(joint_indices(tensors), dim))
 
 
-def _pieces(x: StandIn, indices: Sequence[Tensor]) -> tuple[StandIn, ...]:
-    return tuple(gathered([x], index).sharing(x) for index in indices)
+def _pieces(x: Tracer, pieces: Sequence[Tensor]) -> tuple[Tracer, ...]:
+    return tuple(gathered([x], index).view_of(x) for index in pieces)
 
 
 @rule("split")
-def _split(x: StandIn, split_size: Any, dim: int = 0) -> tuple[StandIn, ...]:
-    return _pieces(x, places(x).split(split_size, within_row(x, dim)))
+def _split(x: Tracer, split_size: Any, dim: int = 0) -> tuple[Tracer, ...]:
+    return _pieces(x, indices(x).split(split_size, within_row(x, dim)))
 
 
 @rule("chunk")
-def _chunk(x: StandIn, chunks: int, dim: int = 0) -> tuple[StandIn, ...]:
-    return _pieces(x, places(x).chunk(chunks, within_row(x, dim)))
+def _chunk(x: Tracer, chunks: int, dim: int = 0) -> tuple[Tracer, ...]:
+    return _pieces(x, indices(x).chunk(chunks, within_row(x, dim)))
 
 
 @rule("unbind")
-def _unbind(x: StandIn, dim: int = 0) -> tuple[StandIn, ...]:
-    return _pieces(x, places(x).unbind(within_row(x, dim)))
+def _unbind(x: Tracer, dim: int = 0) -> tuple[Tracer, ...]:
+    return _pieces(x, indices(x).unbind(within_row(x, dim)))
 
 
 @rule("clone")
-def _clone(x: StandIn) -> StandIn:
-    return StandIn(x.recording, x.node, x.row, x.dtype)
+def _clone(x: Tracer) -> Tracer:
+    return Tracer(x.recording, x.node, x.row, x.dtype)
 
 
 @rule("contiguous", "detach", "positive")
-def _same(x: StandIn) -> StandIn:
+def _same(x: Tracer) -> Tracer:
     return x.alias()
 
 
 @rule("dropout", "dropout1d", "alpha_dropout", spaces=[functional])
-def _dropout(x: StandIn, p: float = 0.5, training: bool = True) -> StandIn:
-    need(not training or p == 0, x, "keeps dropout on in eval mode")
+def _dropout(x: Tracer, p: float = 0.5, training: bool = True) -> Tracer:
+    require(not training or p == 0, x, "keeps dropout on in eval mode")
     return x.alias()
 
 
 @rule("to", "type_as", spaces=[Tensor])
 def _to(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    args = tuple(_empty(each) if isinstance(each, StandIn) else each for each in args)
-    if not isinstance(x, StandIn):
+    args = tuple(_empty(each) if isinstance(each, Tracer) else each for each in args)
+    if not isinstance(x, Tracer):
         return x.to(*args, **kwargs)
     dtype = _empty(x).to(*args, **kwargs).dtype
-    need(dtype in (x.dtype, torch.float32, torch.float64), x, f"rounds its values to {dtype}")
+    require(dtype in (x.dtype, torch.float32, torch.float64), x, f"rounds its values to {dtype}")
     return x.alias(dtype=dtype)
 
 
-def _empty(x: StandIn) -> Tensor:
+def _empty(x: Tracer) -> Tensor:
     return torch.empty(0, dtype=x.dtype, device=x.device)
 
 

@@ -11,8 +11,10 @@ from torch.nn import functional as F
 
 from monoreg import Constraints, Domain, audit
 from monoreg.checks.search.monotone import Search
-from monoreg.graph.bounds.curves import CURVES
-from monoreg.graph.bounds.intervals import SLACK, Interval
+from monoreg.graph.activations import ACTIVATIONS as TABLE
+from monoreg.graph.bounds.gradients import gradient_bounds
+from monoreg.graph.bounds.values import value_bounds
+from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.tracing.capture import capture
 from monoreg.layers import LinearEmbedding
 from monoreg.models import MLP
@@ -60,6 +62,7 @@ def grid_slopes(model, low, high, size):
         return model(torch.cartesian_prod(*axes)).view(size, size).diff(dim=0) / axes[0].diff()[0]
 
 
+@pytest.mark.slow
 def test_verdicts_agree_with_brute_force_on_random_nets(prover_alone):
     tally = Counter()
     for seed in range(120):
@@ -79,18 +82,25 @@ def test_slope_bounds_hold_on_boxes_of_every_size(seed):
         graph = capture(probe)
         for size in (3, 0.3, 0.03, 0.003):
             low = torch.randn(1, 2).double()
-            bounds = graph.gradients(Interval(low, low + size), SLACK)
+            bounds = gradient_bounds(
+                graph, value_bounds(graph, Interval(low, low + size), SLACK), SLACK
+            )[graph.input]
             slopes = grid_slopes(model, low[0], low[0] + size, 30)
             assert bounds.low[0, 0, 0] - 1e-7 <= slopes.min()
             assert slopes.max() <= bounds.high[0, 0, 0] + 1e-7
 
 
-@pytest.mark.parametrize("name", CURVES)
-def test_each_curve_has_the_slope_turns_and_bends_that_it_states(name):
-    curve = CURVES[name]
+@pytest.mark.parametrize("name", TABLE)
+def test_each_activation_has_the_slope_extrema_and_inflections_that_it_states(name):
+    activation = TABLE[name]
     x = torch.linspace(-12, 12, 24_000, dtype=torch.float64, requires_grad=True)
-    torch.testing.assert_close(curve.slope(x), torch.autograd.grad(curve.value(x).sum(), x)[0])
-    for function, breaks in ((curve.value, curve.turns), (curve.slope, curve.bends)):
+    torch.testing.assert_close(
+        activation.slope(x), torch.autograd.grad(activation.value(x).sum(), x)[0]
+    )
+    for function, breaks in (
+        (activation.value, activation.extrema),
+        (activation.slope, activation.inflections),
+    ):
         piece = torch.bucketize(x.detach(), torch.tensor(breaks).double())
         for number in piece.unique():
             steps = function(x.detach()[piece == number]).diff()

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from monoreg import torch_private
-from monoreg.graph.bounds.intervals import WIDEST
+from monoreg.graph.intervals import WIDEST
 from monoreg.graph.nodes import Node
 
 RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
-class NotUnderstood(Exception):
+class Unsupported(Exception):
     """The forward pass does something that the graph cannot account for."""
 
 
@@ -46,7 +46,7 @@ class Recording:
     def refuse(self, reason: str) -> NoReturn:
         """Raises, and remembers it in case the forward pass catches the error and goes on."""
         self.refusal = self.refusal or f"{self.layer()} {reason}"
-        raise NotUnderstood(self.refusal)
+        raise Unsupported(self.refusal)
 
     def layer(self) -> str:
         """The innermost module whose code is running."""
@@ -73,7 +73,7 @@ class BatchSize:
     __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __pow__ = _refuse
 
 
-class StandIn(Tensor):
+class Tracer(Tensor):
     """A (batch, *row) tensor that is `node`'s value.
 
     Tensors that may share memory share the list `writes`. One that has missed a write through
@@ -89,7 +89,7 @@ class StandIn(Tensor):
     @staticmethod
     def __new__(
         cls: Any, recording: Recording, node: Node, row: Sequence[int], dtype: torch.dtype
-    ) -> "StandIn":
+    ) -> "Tracer":
         self = Tensor._make_wrapper_subclass(cls, (1, *row), dtype=dtype, device=recording.device)
         self.recording, self.row, self._node = recording, tuple(row), node
         self.writes, self._seen = [], 0
@@ -104,33 +104,31 @@ class StandIn(Tensor):
             self.recording.refuse("reads a tensor that was changed in place through a view")
         return self._node
 
-    def then(self, kind: type[Node], *fields: Any, row: Sequence[int] | None = None) -> "StandIn":
+    def apply(self, kind: type[Node], *fields: Any, row: Sequence[int] | None = None) -> "Tracer":
         """The result of one more operation on this tensor alone."""
         row = self.row if row is None else row
-        return self.holding(kind((self.node,), math.prod(row), *fields), row)
+        return self.with_node(kind((self.node,), math.prod(row), *fields), row)
 
-    def holding(self, node: Node, row: Sequence[int]) -> "StandIn":
+    def with_node(self, node: Node, row: Sequence[int]) -> "Tracer":
         """A new tensor for a new node."""
-        return StandIn(self.recording, self.recording.add(node), row, self.dtype)
+        return Tracer(self.recording, self.recording.add(node), row, self.dtype)
 
-    def alias(
-        self, row: Sequence[int] | None = None, dtype: torch.dtype | None = None
-    ) -> "StandIn":
+    def alias(self, row: Sequence[int] | None = None, dtype: torch.dtype | None = None) -> "Tracer":
         """The same values, perhaps in the same memory."""
         row = self.row if row is None else row
-        return StandIn(self.recording, self.node, row, dtype or self.dtype).sharing(self)
+        return Tracer(self.recording, self.node, row, dtype or self.dtype).view_of(self)
 
-    def sharing(self, other: "StandIn") -> "StandIn":
+    def view_of(self, other: "Tracer") -> "Tracer":
         self.writes, self._seen = other.writes, len(other.writes)
         return self
 
-    def write(self, result: "StandIn") -> "StandIn":
+    def write(self, result: "Tracer") -> "Tracer":
         """Takes the result of an in-place operation."""
         if result.row != self.row:
             self.recording.refuse("changes the shape of a tensor in place")
         self._node = result.node
         self.writes.append(None)
-        return self.sharing(self)
+        return self.view_of(self)
 
     @property
     def shape(self) -> Any:  # type: ignore[override]
@@ -139,7 +137,7 @@ class StandIn(Tensor):
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
 
-    def view(self, *shape: Any) -> "StandIn":
+    def view(self, *shape: Any) -> "Tracer":
         return RULES[torch.reshape](self, shape[0] if isinstance(shape[0], Sequence) else shape)
 
     reshape = view  # type: ignore[assignment]
@@ -155,16 +153,16 @@ class StandIn(Tensor):
         cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func in _HARMLESS:
+        if func in _METADATA:
             with torch_private.disable_torch_function():
                 return func(*args, **kwargs)
         recording = _recording_of(args, kwargs)
         name = getattr(func.__self__ if func.__name__ == "__get__" else func, "__name__", func)
-        if func not in RULES or any(kind not in (StandIn, Tensor, nn.Parameter) for kind in types):
+        if func not in RULES or any(kind not in (Tracer, Tensor, nn.Parameter) for kind in types):
             recording.refuse(f"uses {name}, which cannot be followed")
         try:
             return RULES[func](*args, **kwargs)
-        except NotUnderstood:
+        except Unsupported:
             raise
         except Exception:
             recording.refuse(f"uses {name} in a way that cannot be followed")
@@ -178,9 +176,9 @@ class StandIn(Tensor):
 
 def _recording_of(*arguments: Any) -> Recording:
     leaves = torch_private.tree_leaves(arguments)
-    return next(leaf.recording for leaf in leaves if isinstance(leaf, StandIn))
+    return next(leaf.recording for leaf in leaves if isinstance(leaf, Tracer))
 
 
-_HARMLESS = {Tensor.dim, Tensor.is_floating_point, torch.is_floating_point} | {
+_METADATA = {Tensor.dim, Tensor.is_floating_point, torch.is_floating_point} | {
     getattr(Tensor, name).__get__ for name in ("dtype", "device", "ndim", "is_cpu", "is_cuda")
 }
