@@ -143,6 +143,11 @@ class MonotoneEstimator(BaseEstimator):
         return sum(weight.numel() for weight in self.network_.parameters())
 
     @property
+    def best_step_(self) -> int | None:
+        """The training step whose weights were kept. Trees and loaded models have none."""
+        return getattr(self.network_, "best_step", None)
+
+    @property
     def network_(self) -> Any:
         """The fitted predictor, which takes `encode(X)`."""
         return self.fitted_.predictor

@@ -15,6 +15,7 @@ from torch.utils.data import TensorDataset
 from monoreg import Constraints, Domain, InputError, Regularized
 from monoreg.models.fitting.objectives import Objective
 from monoreg.training import Supervised, Trainer
+from monoreg.training.seeding import seeded
 
 _FLAT = 1e-4  # Outputs are logits or standardised, so a spread under this is none.
 
@@ -59,11 +60,10 @@ def learn(model: Any, context: FitContext) -> Any:
     if isinstance(kind, type) and issubclass(kind, Learner):
         _refuse_penalty(kind, context)
         return kind.learn(context, **options)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(context.seed)
+    with seeded(context.seed):
         network = _build(model, context)
-        if isinstance(network, nn.Module):
-            return _train(network, context)
+    if isinstance(network, nn.Module):
+        return _train(network, context)
     _refuse_penalty(type(network), context)
     network.fit(context.train, context.validation, context.objective, context.seed)
     return network
@@ -88,16 +88,20 @@ def _build(factory: Any, context: FitContext) -> Any:
     return factory(context.constraints, context.domain, **given)
 
 
-def _train(network: nn.Module, context: FitContext) -> nn.Module:
+def _train(network: Any, context: FitContext) -> nn.Module:
     model, weight = network, context.penalty_weight
     if context.penalty is not None:
-        penalty = context.penalty(context.constraints, context.domain)
+        with seeded(context.seed + 1):
+            penalty = context.penalty(context.constraints, context.domain)
         weight = getattr(penalty, "estimator_weight", weight) if weight == "auto" else weight
         model = Regularized(network, penalty, weight=weight)
     trainer = context.trainer or getattr(network, "trainer", Trainer())
     task = Supervised(model, context.objective.mean, context.validation)
     rows = TensorDataset(*context.train)
-    trainer.fit(task, rows, seed=context.seed, log=context.log, checkpoint=context.checkpoint)
+    kept = trainer.fit(
+        task, rows, seed=context.seed, log=context.log, checkpoint=context.checkpoint
+    )
+    network.best_step = int(kept["step"])
     if context.penalty is not None:
         _warn_if_flat(network, context.train)
     return network

@@ -31,6 +31,7 @@ from monoreg.models.fitting.objectives import OBJECTIVES
 from monoreg.models.trees.boosted import BoostedTrees
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
+from monoreg.training.seeding import seeded
 
 FORMAT = 1
 MAX_BYTES = 2**31
@@ -143,7 +144,7 @@ def _build_network(entry: dict[str, Any], tensors: dict[str, Tensor]) -> Any:
             f"The file holds a {entry['class']}, which is not a model that monoreg knows. Loading "
             "imports nothing: if the class is yours, import it first."
         )
-    with torch.random.fork_rng(devices=[]):
+    with seeded(0):
         network = known[entry["class"]](**_unpack(entry["arguments"]))
     if isinstance(network, nn.Module):
         for key, _ in islice(network.named_parameters(), 1):

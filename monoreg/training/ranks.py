@@ -33,9 +33,12 @@ def joined() -> Iterator[None]:
     if not (distributed.is_available() and distributed.is_torchelastic_launched()):
         yield
         return
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    distributed.init_process_group()
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if gpus:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
+    # NCCL takes neither CPU tensors nor two ranks on one GPU; Gloo takes both.
+    nccl = distributed.is_nccl_available() and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) <= gpus
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
     try:
         yield
     finally:

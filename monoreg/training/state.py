@@ -2,6 +2,9 @@
 
 import copy
 import math
+import pickle
+import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +14,7 @@ import torch
 
 from monoreg import torch_private
 from monoreg.atomic import replacing
+from monoreg.errors import InputError
 from monoreg.training.tasks import Task
 
 
@@ -66,9 +70,25 @@ class State:
             torch.save(saved, file)
 
     def load(self, path: Path) -> None:
-        saved = torch.load(path, map_location=self.weights[0].device, weights_only=True)
-        self.task.load_state_dict(saved["task"])
-        self.optimizer.load_state_dict(saved["optimizer"])
+        """Resume from `path`. A damaged file changes nothing, and draws a warning."""
+        try:
+            with zipfile.ZipFile(path) as archive:
+                if damaged := archive.testzip():  # torch.load does not check the CRCs
+                    raise zipfile.BadZipFile(f"{damaged} is damaged")
+            saved = torch.load(path, map_location=self.weights[0].device, weights_only=True)
+        except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError) as error:
+            warnings.warn(
+                f"The checkpoint {path} cannot be read ({error}), so training starts afresh.",
+                stacklevel=3,
+            )
+            return
+        try:
+            self.task.load_state_dict(saved["task"])
+            self.optimizer.load_state_dict(saved["optimizer"])
+        except (RuntimeError, LookupError, ValueError) as error:
+            raise InputError(
+                f"The checkpoint {path} is of another model. Delete it, or name another file."
+            ) from error
         for name in _PLAIN:
             setattr(self, name, saved[name])
 

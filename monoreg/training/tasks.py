@@ -10,12 +10,22 @@ from torch import Tensor, nn
 from monoreg import Regularized
 
 _VALIDATION_CHUNK = 4096
+_FULL_WEIGHT = 1e4  # The penalty weight of Monteiro et al. (2022).
 
 
 class Task(nn.Module):
     """A model together with its loss.
 
     `forward(*batch)` returns named scalars: "loss" is minimised, and all are logged.
+
+    >>> class Mean(Task):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.mean = nn.Parameter(torch.zeros(()))
+    ...     def forward(self, y):
+    ...         return {"loss": (y - self.mean).square().mean()}
+    >>> Mean()(torch.ones(4))["loss"].item()
+    1.0
     """
 
     def validate(self) -> dict[str, float]:
@@ -29,6 +39,15 @@ class Task(nn.Module):
         """The optimiser's parameter groups."""
         return [{"params": list(self.parameters()), "lr": lr}]
 
+    def optimizer(self, lr: float, weight_decay: float) -> torch.optim.Optimizer:
+        """AdamW over `parameter_groups`."""
+        groups = self.parameter_groups(lr)
+        return torch.optim.AdamW(groups, lr, weight_decay=weight_decay, fused=True)
+
+    def violation_factor(self) -> float:
+        """The share of the trainer's `violation_cost` that applies to this task."""
+        return 1.0
+
     def finish(self) -> None:
         """Last changes to a checkpoint's weights, before it is validated. Training ignores them."""
 
@@ -38,6 +57,11 @@ class Supervised(Task):
 
     `loss` returns a mean over the rows. `model` may be `Regularized`. The network may define
     `parameter_groups(lr)` and a `regularization()` that is added to the loss.
+
+    >>> x = torch.rand(8, 2)
+    >>> task = Supervised(nn.Linear(2, 2), nn.functional.mse_loss, validation=(x, x))
+    >>> sorted(task(x, x))
+    ['fit', 'loss']
     """
 
     def __init__(
@@ -81,6 +105,17 @@ class Supervised(Task):
             return self.network.parameter_groups(lr)
         return super().parameter_groups(lr)
 
+    def violation_factor(self) -> float:
+        # A light penalty asks for a good fit. At the full cost, the checkpoint kept would be one
+        # that is too little trained to have a violation.
+        if isinstance(self.model, Regularized) and not self.model.auto:
+            return min(1.0, float(self.model.weight) / _FULL_WEIGHT)
+        return 1.0
+
     def finish(self) -> None:
-        if isinstance(self.model, Regularized):
+        if not isinstance(self.model, Regularized):
+            return
+        if self.model.weight > 0 and hasattr(self.model.penalty, "project"):
+            self.model.penalty.project(self.network)  # type: ignore[operator]
+        else:
             self.model.finish()

@@ -1,8 +1,10 @@
 """The one training loop."""
 
+import inspect
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import count, islice
 from pathlib import Path
@@ -16,6 +18,7 @@ from tqdm import tqdm
 from monoreg.arguments import check_choice, check_integer, check_number
 from monoreg.errors import InputError
 from monoreg.training import ranks
+from monoreg.training.seeding import seeded
 from monoreg.training.state import State
 from monoreg.training.tasks import Task
 
@@ -26,6 +29,7 @@ _SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
 }
 _SHORTEST_ROUND = 10
+_WATCHED_STEPS = 100  # A task that draws no random number in these is spared the cost of `seeded`.
 
 
 class Rows(Protocol):
@@ -49,10 +53,17 @@ class Trainer:
             and kept. 0 keeps none.
         validate_every: Steps in a round. By default one epoch, and at least 10 steps.
         patience: Stop after this many rounds with no better checkpoint.
-        violation_cost: A checkpoint scores `loss * (1 + violation_cost * violation)`.
+        violation_cost: A checkpoint scores `loss * (1 + violation_cost * violation)`. Under a
+            fixed penalty weight below 1e4, the cost is lowered in proportion to that weight.
         checkpoint_seconds: The least time between two writes of the file to resume from.
         device: A torch device, or "auto" for a GPU if there is one.
         progress: Show a progress bar when standard error is a terminal.
+
+    >>> from monoreg.training import Supervised
+    >>> x = torch.rand(8, 2)
+    >>> task = Supervised(nn.Linear(2, 2), nn.functional.mse_loss, validation=(x, x))
+    >>> Trainer(epochs=10).fit(task, torch.utils.data.TensorDataset(x, x))["step"]
+    10
     """
 
     epochs: int = 100
@@ -92,20 +103,17 @@ class Trainer:
 
         The task comes back in eval mode, on the device it came from. `log` gets each round's
         figures. Training resumes from the file `checkpoint` if it exists, and writes it as it goes.
-        The caller's random state is left as it was.
+        Random numbers come from a stream of this call's own.
         """
         home, device = next(task.parameters()).device, self._device()
         task.to(device)
-        optimizer = torch.optim.AdamW(
-            task.parameter_groups(self.lr), self.lr, weight_decay=self.weight_decay, fused=True
-        )
+        optimizer = task.optimizer(self.lr, self.weight_decay)
         for group in optimizer.param_groups:
             group["peak_lr"] = group["lr"]
         state = State(task, optimizer, self.average)
         if checkpoint is not None and checkpoint.exists():
             state.load(checkpoint)
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            self._rounds(state, data, seed, log, checkpoint)
+        self._rounds(state, data, seed, log, checkpoint)
         task.load_state_dict(state.best_weights)
         task.eval().zero_grad()
         task.to(home)
@@ -131,22 +139,20 @@ class Trainer:
         module = _shared(state.task)
         first = ranks.rank() == 0
         hidden = None if self.progress and first else True
-        written = time.monotonic()
+        written, watched_until = time.monotonic(), state.step + _WATCHED_STEPS
+        draws, borrowed = False, set[torch.device]()
         with tqdm(total=total, initial=state.step, unit="step", leave=False, disable=hidden) as bar:
             while state.step < total and state.stale < (self.patience or math.inf):
-                # Seeding each round makes a resumed run equal one that was left alone.
-                torch.manual_seed(_mix(seed, ranks.rank(), state.step))
-                module.train()
-                terms: list[dict[str, Tensor]] = []
-                for index in islice(batches, min(per_round, total - state.step)):
-                    terms.append(self._step(state, module, data, index, total))
-                    bar.update()
-                figures = {
-                    f"train/{name}": float(torch.stack([each[name] for each in terms]).mean())
-                    for name in terms[0]
-                }
-                _check_finite(ranks.from_first(figures["train/loss"]), "loss", state.step)
-                figures |= {f"validation/{k}": v for k, v in self._validate(state).items()}
+                with ExitStack() as block:
+                    if draws or state.step < watched_until:
+                        # Seeding each round makes a resumed run equal one that was left alone.
+                        stream = block.enter_context(seeded(_mix(seed, ranks.rank(), state.step)))
+                        for device in borrowed:
+                            stream.borrow(device)
+                    steps = islice(batches, min(per_round, total - state.step))
+                    figures = self._round(state, module, data, steps, total, bar)
+                borrowed = stream.borrowed
+                draws = draws or bool(stream.generators or borrowed)
                 bar.set_postfix(validation=f"{figures['validation/loss']:.4g}", refresh=False)
                 if first and log is not None:
                     log({**figures, "step": state.step})
@@ -154,6 +160,27 @@ class Trainer:
                 if first and checkpoint is not None and due:
                     state.save(checkpoint)
                     written = time.monotonic()
+
+    def _round(
+        self,
+        state: State,
+        module: nn.Module,
+        data: Rows,
+        batches: Iterator[Tensor],
+        total: int,
+        bar: Any,
+    ) -> dict[str, float]:
+        module.train()
+        terms: list[dict[str, Tensor]] = []
+        for index in batches:
+            terms.append(self._step(state, module, data, index, total))
+            bar.update()
+        figures = {
+            f"train/{name}": float(torch.stack([each[name] for each in terms]).mean())
+            for name in terms[0]
+        }
+        _check_finite(ranks.from_first(figures["train/loss"]), "loss", state.step)
+        return figures | {f"validation/{k}": v for k, v in self._validate(state).items()}
 
     def _step(
         self, state: State, module: nn.Module, data: Rows, index: Tensor, total: int
@@ -164,9 +191,7 @@ class Trainer:
         mine = index[ranks.rank() :: ranks.world_size()]
         # Ranks are averaged, so each counts by its rows. One with none still has to take part.
         share = len(mine) * ranks.world_size() / len(index)
-        terms = module(
-            *(part.to(device, non_blocking=True) for part in data[mine if share else index])
-        )
+        terms = module(*(part.to(device) for part in data[mine if share else index]))
         if device.type == "cpu":  # Reading it would block a GPU; there the round's mean is checked.
             _check_finite(terms["loss"].item(), "loss", state.step + 1)
         state.optimizer.zero_grad()
@@ -180,9 +205,8 @@ class Trainer:
             figures = ranks.from_first({k: float(v) for k, v in state.task.validate().items()})
             loss = figures["loss"]
             _check_finite(loss, "validation loss", state.step)
-            state.consider(
-                loss + abs(loss) * self.violation_cost * figures.get("violation", 0), figures
-            )
+            cost = self.violation_cost * state.task.violation_factor()
+            state.consider(loss + abs(loss) * cost * figures.get("violation", 0), figures)
         return figures
 
 
@@ -203,9 +227,10 @@ def _shared(task: Task) -> nn.Module:
     if ranks.world_size() == 1:
         return task
     # Buffers stay apart: a sampler's pool of points belongs to its rank.
-    return nn.parallel.DistributedDataParallel(
-        task, broadcast_buffers=False, find_unused_parameters=True
-    )
+    wrapper: Any = nn.parallel.DistributedDataParallel
+    renamed = "forward_sync_buffers" in inspect.signature(wrapper).parameters  # torch 2.13
+    buffers = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+    return wrapper(task, find_unused_parameters=True, **buffers)
 
 
 def _check_finite(value: float, what: str, step: int) -> None:

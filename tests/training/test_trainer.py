@@ -1,4 +1,5 @@
 import copy
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -10,6 +11,7 @@ from torch.utils.data import TensorDataset
 from monoreg import Constraints, Domain, GradientPenalty, MixupSampler, Regularized
 from monoreg.errors import InputError
 from monoreg.training import Supervised, Task, Trainer
+from monoreg.training.seeding import seeded
 
 X = torch.rand(50, 2, generator=torch.Generator().manual_seed(0))
 Y = (X[:, :1] * 6).sin()
@@ -133,3 +135,55 @@ def test_training_on_a_gpu_hands_the_model_back_on_the_cpu():
     before = trained.eval().validate()["loss"]
     assert Trainer(epochs=50, device="cuda").fit(trained, ROWS)["loss"] < before
     assert next(trained.parameters()).device.type == "cpu"
+
+
+@pytest.mark.parametrize("damage", ["empty", "truncated", "flipped"])
+def test_a_damaged_checkpoint_starts_afresh(tmp_path, damage):
+    trainer, path = Trainer(epochs=10, checkpoint_seconds=0), tmp_path / "checkpoint.pt"
+    expected = fitted(trainer, checkpoint=path)
+    content = path.read_bytes()
+    weight = expected[:1].detach().numpy().tobytes()
+    spoilt = {
+        "empty": b"",
+        "truncated": content[:900],
+        "flipped": content.replace(weight, bytes(4)),
+    }
+    path.write_bytes(spoilt[damage])
+    with pytest.warns(UserWarning, match="checkpoint.pt cannot be read.*starts afresh"):
+        assert torch.equal(fitted(trainer, checkpoint=path), expected)
+
+
+def test_a_checkpoint_of_another_model_is_named(tmp_path):
+    trainer, path = Trainer(epochs=1, checkpoint_seconds=0), tmp_path / "checkpoint.pt"
+    fitted(trainer, checkpoint=path)
+    with pytest.raises(InputError, match="of another model"):
+        fitted(trainer, 1.0, checkpoint=path)
+
+
+@pytest.mark.parametrize(("weight", "step"), [(0.1, 2), (1.0, 2), (1e4, 1), ("auto", 1)])
+def test_a_light_penalty_does_not_keep_an_untrained_checkpoint(weight, step):
+    trained, figures = task(weight), iter([(1.0, 0.0), (0.5, 0.3)])
+    trained.validate = lambda: dict(zip(["loss", "violation"], next(figures), strict=True))
+    assert Trainer(max_steps=2, validate_every=1).fit(trained, ROWS)["step"] == step
+
+
+def test_fits_in_threads_agree():
+    tasks, trainer = [task(1.0) for _ in range(3)], Trainer(epochs=10, batch_size=16)
+    trainer.fit(tasks[0], ROWS)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda each: trainer.fit(each, ROWS), tasks[1:]))
+    for each in tasks[1:]:
+        torch.testing.assert_close(each.state_dict(), tasks[0].state_dict(), rtol=0, atol=0)
+
+
+def test_a_seeded_block_ignores_the_global_generator_and_leaves_it_alone():
+    def draw(interruption):
+        with seeded(3):
+            weight = nn.Linear(2, 2).weight.flatten()
+            torch.default_generator.manual_seed(interruption)
+            before = torch.get_rng_state()
+            drawn = torch.cat([weight, torch.randperm(4), nn.Dropout()(torch.ones(20))])
+        assert torch.equal(torch.get_rng_state(), before)
+        return drawn
+
+    assert torch.equal(draw(0), draw(1))
