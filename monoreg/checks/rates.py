@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from monoreg.arguments import check_integer
 from monoreg.checks.rounding import RELATIVE, check_tolerance, default_tolerance, spread
 from monoreg.checks.search.sweeps import chunk_size, grid, sweep, worst_falls
 from monoreg.errors import InputError
@@ -77,8 +78,7 @@ def violation_rates(
     trust, as for any callable that is not a module, it violates if a sweep across the feature's
     range does. Points are taken in chunks, so memory does not grow with their number.
     """
-    if not isinstance(n, int) or n < 1:
-        raise InputError(f"n is {n!r}. Give a whole number of points, 1 or more.")
+    check_integer("n", n)
     check_tolerance(tolerance)
     claims = Claims(constraints, domain)
     given = {"train": train, "test": test}
@@ -89,15 +89,17 @@ def violation_rates(
         like, size = probe.like, min(2048, chunk_size(probe.like))
         sample = [domain.uniform(_SAMPLE, generator, like=like)]
         sample += [rows[:_SAMPLE].detach().to(like) for rows in sets.values()]
-        judge = _Judge(probe, torch.cat(sample), tolerance)
+        counter = _Counter(probe, torch.cat(sample), tolerance)
         sizes = (min(size, n - done) for done in range(0, n, size))
-        rates = {"random": judge.rate(domain.uniform(k, generator, like=like) for k in sizes)}
+        rates = {"random": counter.rate(domain.uniform(k, generator, like=like) for k in sizes)}
         for key, rows in sets.items():
-            rates[key] = judge.rate(part.to(like, copy=True) for part in rows.detach().split(size))
+            rates[key] = counter.rate(
+                part.to(like, copy=True) for part in rows.detach().split(size)
+            )
     return rates
 
 
-class _Judge:
+class _Counter:
     """Decides which points violate, by slopes where they can be trusted and else by sweeps."""
 
     def __init__(self, probe: Probe, sample: Tensor, tolerance: float | None) -> None:
@@ -110,7 +112,7 @@ class _Judge:
         )
         if tolerance is not None:
             self.fall_limit = self.slope_limit = torch.full_like(self.scale, tolerance)
-        self.swept = self._untrusted(sample)
+        self.swept = self._needs_sweep(sample)
 
     def rate(self, chunks: Any) -> Rate:
         features = dict.fromkeys((claim.feature for claim in self.claims.declared), 0)
@@ -137,7 +139,7 @@ class _Judge:
         return wrong
 
     def _beyond(self, measure: Callable[[Tensor], Tensor], points: Tensor, limit: Tensor) -> Tensor:
-        """Where `measure` exceeds the limit. Close calls are made again in float64."""
+        """Where `measure` exceeds the limit. Borderline points are measured again in float64."""
         sizes = measure(points).double()
         largest = sizes.amax(1)
         close = (sizes > limit).any(1) & (largest < 1e3 * limit.max())
@@ -155,7 +157,7 @@ class _Judge:
 
         return measure
 
-    def _untrusted(self, sample: Tensor) -> list[bool]:
+    def _needs_sweep(self, sample: Tensor) -> list[bool]:
         """For each claim, whether autograd fails, or misses what differences see."""
         if not self.probe.modules or not len(self.claims):
             return [True] * len(self.claims)
@@ -164,14 +166,14 @@ class _Judge:
             values = slopes.values()
         except RuntimeError:
             return [True] * len(self.claims)
-        untrusted = (slopes.by_differences & ~self.claims.discrete).tolist()
+        swept = (slopes.by_differences & ~self.claims.discrete).tolist()
         for claim in range(len(self.claims)):
             which = torch.full((_SAMPLE,), claim, device=sample.device)
             seen = differences(self.probe, sample[:_SAMPLE], which, 2e-3)
             given = values[:_SAMPLE, claim]
             missed = (seen < -1e3 * self.fall_limit[claim]) & (given >= 0)
-            untrusted[claim] |= bool(missed.sum() > 2 + (given < 0).sum() / 2)
-        return untrusted
+            swept[claim] |= bool(missed.sum() > 2 + (given < 0).sum() / 2)
+        return swept
 
     def _scores(self, points: Tensor) -> Tensor:
         scores = self.probe(points)

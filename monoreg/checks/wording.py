@@ -2,16 +2,9 @@
 
 from typing import Any
 
-from monoreg.spec.claims import Output
-from monoreg.spec.domain import Feature
+from monoreg.spec.shapes import feature_name, output_name
 
-
-def feature_name(feature: Feature) -> str:
-    return repr(feature) if isinstance(feature, str) else f"feature {feature}"
-
-
-def output_name(output: Output, subject: str) -> str:
-    return subject if output is None else f"output {output!r}"
+__all__ = ["feature_name", "from_to", "listed", "output_name"]
 
 
 def listed(items: list[str], word: str = "and", most: int = 6) -> str:

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from monoreg import torch_private
 from monoreg.arguments import check_number
 from monoreg.errors import InputError
 from monoreg.penalties.samplers import MixupSampler, Sampler
@@ -29,7 +28,7 @@ class GradientPenalty(nn.Module):
 
     The model is probed in eval mode, and its weights, buffers, mode and gradients stay as they
     were. Further arguments go on to the model; a tensor with one row for each row of `x` is
-    dealt out over the points. Only the points that violate are differentiated twice.
+    indexed by point. Only the points that violate are differentiated twice.
 
     Args:
         constraints: `Constraints`, or `{output: Constraints}` for a model with several outputs.
@@ -56,10 +55,8 @@ class GradientPenalty(nn.Module):
             )
         if step is not None and not 0 < step <= 1:
             raise InputError(f"step is {step}. Give a share of the range, above 0 and at most 1.")
-        self.claims, self.margin = (
-            Claims(constraints, domain),
-            check_number("margin", margin, zero=True),
-        )
+        self.claims = Claims(constraints, domain)
+        self.margin = check_number("margin", margin, zero=True)
         self.sampler, self.step, self.transform = sampler, step, transform
 
     @classmethod
@@ -88,7 +85,7 @@ class GradientPenalty(nn.Module):
             draw = self.sampler.survey if isinstance(self.sampler, Sampler) else self.sampler
             points = self._checked(draw(x), x)
             wrong = [
-                self._screen(probe, points[rows], rows)[1].ge(self.margin / 2).all(1).logical_not()
+                self._slopes(probe, points[rows], rows)[1].ge(self.margin / 2).all(1).logical_not()
                 for rows in torch.arange(len(points), device=x.device).split(_CHUNK)
             ]
         return torch.cat(wrong).double().mean().item()
@@ -102,13 +99,13 @@ class GradientPenalty(nn.Module):
             if isinstance(self.sampler, Sampler) and self.training and torch.is_grad_enabled():
                 self.sampler.adapt(probe, x)
             points = self._checked(self.sampler(x), x)
-            slopes, values = self._screen(probe, points, None)
+            slopes, values = self._slopes(probe, points, None)
             if torch.is_grad_enabled():
                 values = self._differentiable(slopes, ~(values >= self.margin))
             omega = (self.margin - values).relu().square().sum() / len(points)
         return omega.requires_grad_() if torch.is_grad_enabled() else omega
 
-    def _screen(self, probe: Probe, points: Tensor, rows: Tensor | None) -> tuple[Slopes, Tensor]:
+    def _slopes(self, probe: Probe, points: Tensor, rows: Tensor | None) -> tuple[Slopes, Tensor]:
         try:
             slopes = Slopes(probe, points, rows, self.step)
             return slopes, slopes.values()
@@ -123,10 +120,7 @@ class GradientPenalty(nn.Module):
         probe, points, by_differences = slopes.probe, slopes.points, slopes.by_differences
         rows = wrong.any(1).nonzero().flatten()
         if not len(rows):  # No slope, from a graph that hands each parameter a gradient of zero.
-            weights = (
-                w for module in probe.modules for w in torch_private.parameter_dict(module).values()
-            )
-            nothing = [w.flatten()[:0].to(points) for w in weights if w is not None]
+            nothing = [w.flatten()[:0].to(points) for w in probe.parameters]
             return torch.cat([points.new_zeros(0), *nothing])
         if len(rows) > _REUSE_ABOVE * len(points):
             rows = torch.arange(len(points), device=points.device)

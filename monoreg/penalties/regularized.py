@@ -1,13 +1,11 @@
 """A model and its penalty as one module."""
 
-import math
-from numbers import Real
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from monoreg.errors import InputError
+from monoreg.arguments import check_number
 
 _RISE, _FALL = 1.05, 1.002
 _LOWEST, _HIGHEST = 1e-12, 1e12
@@ -31,10 +29,9 @@ class Regularized(nn.Module):
     ) -> None:
         super().__init__()
         self.auto = isinstance(weight, str) and weight == "auto"
-        if not self.auto and not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
-            raise InputError(f"weight is {weight!r}. Give a number of 0 or more, or 'auto'.")
+        start = 1.0 if self.auto else check_number("weight", weight, zero=True)
         self.model, self.penalty = model, penalty
-        self.register_buffer("weight", torch.tensor(1.0 if self.auto else float(weight)))
+        self.register_buffer("weight", torch.tensor(start))
         self.omega = torch.zeros(())
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

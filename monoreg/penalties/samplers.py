@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from monoreg.errors import InputError
+from monoreg.arguments import check_integer
 from monoreg.probing.probe import Probe
 from monoreg.probing.slopes import Slopes, descend
 from monoreg.spec.domain import Domain
@@ -21,9 +21,7 @@ class Sampler(nn.Module):
         self, domain: Domain, n: int = 1024, generator: torch.Generator | None = None
     ) -> None:
         super().__init__()
-        if not isinstance(n, int) or n < 1:
-            raise InputError(f"n is {n!r}. Give a whole number of points, 1 or more.")
-        self.domain, self.n, self.generator = domain, n, generator
+        self.domain, self.n, self.generator = domain, check_integer("n", n), generator
 
     def adapt(self, probe: Probe, x: Tensor) -> None:
         """Called before each training step, for samplers that learn where the model is weak."""
@@ -104,21 +102,19 @@ class AdversarialSampler(MixupSampler):
         steps: int = 1,
     ) -> None:
         super().__init__(domain, n, generator)
-        if pool < 1 or steps < 1:
-            raise InputError(f"pool is {pool} and steps is {steps}. Both must be 1 or more.")
-        self.steps = steps
-        self.register_buffer("pool", domain.uniform(pool, generator))
+        self.steps = check_integer("steps", steps)
+        self.register_buffer("pool", domain.uniform(check_integer("pool", pool), generator))
 
     def forward(self, x: Tensor) -> Tensor:
         mixed = super().forward(x)
         return torch.cat([mixed, self.domain.snap(self.pool.to(mixed))])
 
     def survey(self, x: Tensor) -> Tensor:
-        return self(x)  # Few enough points that one violator in the pool weighs on the choice.
+        return self(x)  # Few enough points that one violator in the pool changes the choice.
 
     def adapt(self, probe: Probe, x: Tensor) -> None:
         size = len(self.pool)
-        # Members are shared out, or the claim with the lowest slopes would hide the others' dips.
+        # Each claim has its own members, or the one with the lowest slopes would hide the rest.
         claim = torch.arange(size, device=x.device) % len(probe.claims)
 
         def slopes(points: Tensor) -> Tensor:
@@ -127,7 +123,7 @@ class AdversarialSampler(MixupSampler):
 
         pool = self.domain.snap(self.pool.to(x))
         for _ in range(self.steps):
-            moved = self._descended(probe, pool, claim), self._mixed(pool, x), self._shaken(pool)
+            moved = self._descended(probe, pool, claim), self._mixed(pool, x), self._perturbed(pool)
             tried = torch.stack([pool, *moved])
             pool = tried.take_along_dim(slopes(tried.flatten(0, 1)).argmin(0)[None, :, None], 0)[0]
         restart = self._random(size, 1, like=x) < _RESTART
@@ -142,7 +138,7 @@ class AdversarialSampler(MixupSampler):
         share = 2 * 0.03 ** self._random(len(pool), 1, like=pool)
         return torch.where(self._random(*pool.shape, like=pool) < share, self._starts(x), pool)
 
-    def _shaken(self, pool: Tensor) -> Tensor:
+    def _perturbed(self, pool: Tensor) -> Tensor:
         reach = 0.5 * 0.02 ** self._random(len(pool), 1, like=pool) * self.domain.span.to(pool)
         return self.domain.clip(pool + reach * (2 * self._random(*pool.shape, like=pool) - 1))
 

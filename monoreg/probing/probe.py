@@ -24,7 +24,7 @@ def probing(model: Any, device: str) -> Iterator[Any]:
     Meanwhile a module is in eval mode, works on copies of its buffers, and runs eagerly, with no
     autocast and with kernels that can be differentiated twice.
     """
-    model = _bare(model)
+    model = _unwrapped(model)
     modules = list(model.modules()) if isinstance(model, nn.Module) else []
     buffers = _replaced(modules, [torch_private.buffer_dict], Tensor.clone)
     with _plain_torch(modules, device), _eval_mode(modules), buffers:
@@ -55,9 +55,11 @@ class Probe:
                 f"A {type(model).__name__} cannot be called. Pass a module, or a function from "
                 "rows to scores, such as model.predict or lambda x: model.predict_proba(x)[:, 1]."
             )
-        model = _bare(model)
+        model = _unwrapped(model)
         self.model, self.claims, self.domain = model, claims, claims.domain
         self.modules = list(model.modules()) if isinstance(model, nn.Module) else []
+        self.parameters = list(model.parameters()) if self.modules else []
+        self.buffers = list(model.buffers()) if self.modules else []
         self.transform, self.args, self.kwargs = transform, tuple(args), dict(kwargs or {})
         self._batch_size = 1 if batch is None else len(batch)
         self.like = self._empty_input(batch)
@@ -90,7 +92,7 @@ class Probe:
             return None
         try:
             with _replaced(
-                self.modules, [torch_private.parameter_dict, torch_private.buffer_dict], _widened
+                self.modules, [torch_private.parameter_dict, torch_private.buffer_dict], _as_double
             ):
                 return measure(points.double())
         except (RuntimeError, TypeError, ValueError):
@@ -119,20 +121,8 @@ class Probe:
 
     def _empty_input(self, batch: Tensor | None) -> Tensor:
         """No rows, in the dtype and on the device that the model works in."""
-        stored = chain(
-            (
-                tensor
-                for module in self.modules
-                for tensor in torch_private.parameter_dict(module).values()
-            ),
-            () if batch is None else (batch,),
-            (
-                tensor
-                for module in self.modules
-                for tensor in torch_private.buffer_dict(module).values()
-            ),
-        )
-        floats = (t for t in stored if t is not None and t.is_floating_point())
+        stored = chain(self.parameters, () if batch is None else (batch,), self.buffers)
+        floats = (t for t in stored if t.is_floating_point())
         first = next(floats, torch.empty(0))
         return torch.empty(0, len(self.domain), dtype=first.dtype, device=first.device)
 
@@ -161,8 +151,12 @@ def probe_for(model: Callable[..., Any], claims: Claims, **options: Any) -> Prob
     return (Probe if isinstance(model, nn.Module) else ArrayProbe)(model, claims, **options)
 
 
-def _bare(model: Any) -> Any:
-    return _bare(model.module) if isinstance(model, nn.parallel.DistributedDataParallel) else model
+def _unwrapped(model: Any) -> Any:
+    return (
+        _unwrapped(model.module)
+        if isinstance(model, nn.parallel.DistributedDataParallel)
+        else model
+    )
 
 
 def _entry(raw: Any, output: Output) -> Any:
@@ -211,7 +205,7 @@ def _pick(table: Tensor, outputs: Sequence[Output]) -> Tensor:
     return table[:, list(outputs)]
 
 
-def _widened(tensor: Tensor) -> Tensor:
+def _as_double(tensor: Tensor) -> Tensor:
     return tensor.detach().double() if tensor.is_floating_point() else tensor
 
 

@@ -32,20 +32,20 @@ class Shape(NamedTuple):
     def describe(self, subject: str = "the output") -> str:
         """What must hold, as a clause, with `subject` for the model's only output."""
         clause = _WORDS[self.kind].format(
-            *map(describe_feature, self.features),
-            output=describe_output(self.output, subject),
+            *map(feature_name, self.features),
+            output=output_name(self.output, subject),
             bounds=_describe_range(*self.bounds),
         )
-        parts = [f"{describe_feature(f)} is {_describe_range(*sides)}" for f, sides in self.where]
+        parts = [f"{feature_name(f)} is {_describe_range(*sides)}" for f, sides in self.where]
         return f"{clause} where {' and '.join(parts)}" if parts else clause
 
 
-def describe_feature(feature: Feature) -> str:
+def feature_name(feature: Feature) -> str:
     """A feature as sentences name it."""
     return repr(feature) if isinstance(feature, str) else f"feature {feature}"
 
 
-def describe_output(output: Output, subject: str) -> str:
+def output_name(output: Output, subject: str) -> str:
     """An output as sentences name it."""
     return subject if output is None else f"output {output!r}"
 

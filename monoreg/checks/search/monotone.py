@@ -7,17 +7,16 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from monoreg import torch_private
 from monoreg.checks.rounding import default_tolerance
 from monoreg.checks.search.sweeps import chunk_size, grid, sweep, worst_falls
 from monoreg.checks.verdict import Counterexample
 from monoreg.probing.probe import Probe
 from monoreg.probing.slopes import descend, segments
 
-_SHAPES = ((1024, 9), (128, 65), (16, 513), (1, 16385))  # Rows, and values along each.
+_GRIDS = ((1024, 9), (128, 65), (16, 513), (1, 16385))  # Rows, and values along each.
 _CORNERS, _COUNTED_UP_TO = 4096, 16
 _KEPT = 4  # Counterexamples for each claim.
-_CLIMBERS, _CLIMB_STEPS, _ZOOMS = 256, 24, 8
+_LOCAL_STARTS, _LOCAL_STEPS, _ZOOMS = 256, 24, 8
 
 
 class OutOfTime(Exception):
@@ -53,25 +52,27 @@ class Search:
             sorted((c for each in self.found.values() for c in each), key=lambda c: -c.drop)
         )
 
-    def glance(self) -> None:
+    def coarse(self) -> None:
         """A few coarse sweeps, which settle most models that are far from monotone."""
         rows = self.starts(64)
         for claim in self.found:
             self._sweep(claim, rows, self._values(claim, len(rows), 9))
 
+    glance = coarse
+
     def round(self, number: int) -> None:
         """Sweeps from coarse to fine, zooms in on the flattest steps, then a local search."""
         corners = self._weight_corners() if number == 0 else self.sample[:0]
-        plain, climbers = self._corners(number), []
+        plain, starts = self._corners(number), []
         for claim in self.found:
             self._sweep(claim, plain, self._values(claim, len(plain), 4))
-            for count, size in _SHAPES:
+            for count, size in _GRIDS:
                 rows = self.starts(count)
-                rows = torch.cat([rows, corners]) if size == _SHAPES[0][1] else rows
+                rows = torch.cat([rows, corners]) if size == _GRIDS[0][1] else rows
                 size = (size - 1) * min(number + 1, 16) + 1 if count == 1 else size
-                climbers.append(self._zoom(claim, rows, self._values(claim, len(rows), size)))
-        points, claims = (torch.cat(side) for side in zip(*climbers, strict=True))
-        self._climb(points, claims)
+                starts.append(self._zoom(claim, rows, self._values(claim, len(rows), size)))
+        points, claims = (torch.cat(side) for side in zip(*starts, strict=True))
+        self._local_search(points, claims)
 
     def across(self, claim: int, low: Tensor, high: Tensor) -> None:
         """Sweeps through the middle of each of some boxes."""
@@ -127,17 +128,8 @@ class Search:
     def _weight_corners(self) -> Tensor:
         """The two extreme corners, and those that drive a unit of a first layer furthest."""
         like, width = self.probe.like, len(self.domain)
-        stored = (
-            t
-            for m in self.probe.modules
-            for t in (
-                *torch_private.parameter_dict(m).values(),
-                *torch_private.buffer_dict(m).values(),
-            )
-        )
-        fitting = [
-            t for t in stored if t is not None and t.shape[-1:] == (width,) and not t.is_sparse
-        ]
+        stored = *self.probe.parameters, *self.probe.buffers
+        fitting = [t for t in stored if t.shape[-1:] == (width,) and not t.is_sparse]
         signs = torch.cat(
             [like.new_ones(1, width), *(t.reshape(-1, width).to(like) for t in fitting)]
         )
@@ -197,9 +189,9 @@ class Search:
         Returns the middles of those steps, and the claim, as starts for the local search.
         """
         outputs = self._sweep(claim, rows, values)
-        count = max(2, _CLIMBERS // (2 * len(_SHAPES) * len(self.claims)))
+        count = max(2, _LOCAL_STARTS // (2 * len(_GRIDS) * len(self.claims)))
         for _ in range(_ZOOMS):
-            row, step = _suspect_steps(outputs, values, count)
+            row, step = _lowest_steps(outputs, values, count)
             rows, start, end = rows[row], values[row, step], values[row, step + 1]
             if self.found[claim]:
                 break
@@ -208,11 +200,11 @@ class Search:
         rows[:, self.claims.column[claim]] = (start + end) / 2
         return self.domain.snap(rows), torch.full((len(rows),), claim, device=rows.device)
 
-    def _climb(self, points: Tensor, claim: Tensor) -> None:
+    def _local_search(self, points: Tensor, claim: Tensor) -> None:
         """Lowers a finite difference over ever shorter segments, by gradient and by chance."""
         if any(self.found.values()):
             return
-        for step in torch.logspace(-0.5, -2.5, _CLIMB_STEPS).tolist():
+        for step in torch.logspace(-0.5, -2.5, _LOCAL_STEPS).tolist():
             best = self._slopes(points, claim, step)
             for moved in self._moves(points, claim, step, best):
                 slopes = self._slopes(moved, claim, step)
@@ -233,10 +225,10 @@ class Search:
         yield torch.where(changed, self.starts(len(points)), points)
         noise = (2 * self._random(*points.shape) - 1) * sizes[:, None] * self.domain.span.to(points)
         yield self.domain.clip(points + noise)
-        rivals = slopes.nan_to_num(torch.inf).where(claim[:, None] == claim, torch.inf)
-        leaders = points[rivals.argmin(1)]  # Half of the points borrow features from the best.
+        same_claim = slopes.nan_to_num(torch.inf).where(claim[:, None] == claim, torch.inf)
+        best = points[same_claim.argmin(1)]  # Half of the points borrow features from the best.
         borrowed = self._random(*points.shape) < 2 * self._random(len(points), 1) - 1
-        yield self.domain.clip(torch.where(borrowed, leaders + noise / 4, points))
+        yield self.domain.clip(torch.where(borrowed, best + noise / 4, points))
 
     def _slopes(self, points: Tensor, claim: Tensor, step: float) -> Tensor:
         """Slopes over short segments. A segment that falls is checked and kept."""
@@ -251,13 +243,13 @@ class Search:
         return rise * claims.factor.abs().to(rise)[claim] / values.diff()[:, 0]
 
 
-def _suspect_steps(outputs: Tensor, values: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The row and place of the `count` flattest steps, and of the `count` deepest dents."""
+def _lowest_steps(outputs: Tensor, values: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The row and place of the `count` flattest steps, and of the `count` deepest dips."""
     slopes = (outputs.diff().double() / values.diff()).nan_to_num(torch.inf)
     padded = torch.cat([slopes[:, :1], slopes, slopes[:, -1:]], 1)
-    dents = (slopes - torch.minimum(padded[:, :-2], padded[:, 2:])).nan_to_num(0)
+    dips = (slopes - torch.minimum(padded[:, :-2], padded[:, 2:])).nan_to_num(0)
     picks = []
-    for measure in (slopes, dents):
+    for measure in (slopes, dips):
         lowest, step = measure.min(1) if len(measure) >= count else (measure.flatten(), None)
         chosen = lowest.topk(min(count, len(lowest)), largest=False).indices
         picks.append(chosen if step is None else chosen * slopes.shape[1] + step[chosen])
