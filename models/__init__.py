@@ -7,6 +7,7 @@ from monoreg.models.lattice.auto_dln import AutoLatticeNetwork
 from monoreg.models.lattice.crystals import Crystals
 from monoreg.models.lattice.dln import DeepLatticeNetwork
 from monoreg.models.lattice.stack import LatticeStack
+from monoreg.models.neural.constrained_mlp import ConstrainedMLP
 from monoreg.models.neural.mlp import MLP, TwoTower
 from monoreg.models.neural.monotone_nets import MinMaxNetwork, MonotoneMLP, PositiveMLP
 from monoreg.models.persistence.export import export_onnx
@@ -22,6 +23,7 @@ __all__ = [
     "Assembled",
     "AutoLatticeNetwork",
     "BoostedTrees",
+    "ConstrainedMLP",
     "ConvClassifier",
     "ConvVAE",
     "Crystals",

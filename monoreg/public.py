@@ -3,6 +3,7 @@
 from monoreg.checks.audit import audit
 from monoreg.checks.rates import Rate, violation_rates
 from monoreg.checks.verdict import Audit, Counterexample
+from monoreg.constrained.module import Constrained
 from monoreg.errors import InputError
 from monoreg.penalties.bound import BoundPenalty
 from monoreg.penalties.gradient import GradientPenalty
@@ -24,6 +25,7 @@ __all__ = [
     "Audit",
     "BatchSampler",
     "BoundPenalty",
+    "Constrained",
     "Constraints",
     "Counterexample",
     "Domain",

@@ -1,0 +1,1 @@
+"""A free network that steers a head of a guaranteed shape."""

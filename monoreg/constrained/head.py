@@ -1,0 +1,69 @@
+"""A small network that keeps the shapes of its inputs, however it is steered."""
+
+import torch
+from torch import Tensor, nn
+
+from monoreg.constrained.basis import Basis
+
+
+class Head(nn.Module):
+    """Two layers and a readout with non-negative weights, for each of `members` networks.
+
+    Half of the units are convex, `relu(h)`, and half concave, `-relu(-h)`. The steering gives both
+    layers' biases, a positive gate on each unit, and a term added to each output. A convex or
+    concave input reaches only units of its own kind. All steps are sums, products and `relu`,
+    which keep their order under rounding too.
+
+    Rows run along the last axis. The concave units' signs are folded into the weights.
+    """
+
+    signs: Tensor
+
+    def __init__(self, basis: Basis, hidden: int, outputs: int, members: int = 1) -> None:
+        super().__init__()
+        self.basis, self.hidden, self.outputs = basis, hidden, outputs
+        self.steering_width = 3 * hidden + outputs
+        self.register_buffer("signs", self._signs(), persistent=False)
+        # Each unit starts out reading one term, and little of the others.
+        terms = max(1, len(basis.terms))
+        own = basis.owners == torch.randint(terms, (members, hidden, 1))
+        pieces = torch.tensor(basis.counts)[basis.owners]
+        size = torch.where(torch.arange(basis.width) < basis.totals, 1.0, 1 / pieces)
+        limits = [
+            torch.where(own, 1.0, 0.5 / terms) * size,
+            torch.full((members, hidden, hidden), 2 / hidden),
+            torch.full((members, hidden, outputs), 2 / hidden),
+        ]
+        self.weight = nn.Parameter(torch.cat(limits, 2))
+        with torch.no_grad():
+            self.weight.mul_(torch.empty_like(self.weight).uniform_(0.01, 1))
+
+    def forward(self, features: Tensor, steering: Tensor) -> Tensor:
+        """Basis outputs and (members, `steering_width`, rows) -> (members, outputs, rows)."""
+        hidden, outputs = self.hidden, self.outputs
+        weight = self.weight.abs() * self.signs
+        first, second, readout = weight.split([self.basis.width, hidden, outputs], 2)
+        bias, next_bias, gate, offset = steering.split([hidden, hidden, hidden, outputs], 1)
+        units = torch.baddbmm(bias, first, features.expand(len(weight), -1, -1)).relu_()
+        units = torch.baddbmm(next_bias, second, units).relu_() + units
+        return torch.baddbmm(offset, readout.mT, units * gate.sigmoid())
+
+    def keeps_shapes(self) -> bool:
+        """Whether the present weights and buffers give the output the shapes of the terms."""
+        return (
+            self.basis.keeps_shapes()
+            and torch.equal(self.signs.cpu().double(), self._signs().double())
+            and bool(self.weight.isfinite().all())
+        )
+
+    def extra_repr(self) -> str:
+        return f"hidden={self.hidden}, outputs={self.outputs}"
+
+    def _signs(self) -> Tensor:
+        """For each weight +1 or -1, or 0 where a connection would break a curvature."""
+        unit = torch.where(torch.arange(self.hidden) % 2 == 0, 1.0, -1.0)[:, None]
+        curvatures = [{"convex": 1, "concave": -1}.get(t.form, 0) for t in self.basis.terms]
+        first = unit * (unit * torch.tensor(curvatures)[self.basis.owners] >= 0)
+        is_curved = torch.where(unit > 0, 1 in curvatures, -1 in curvatures)
+        second = unit * unit.T * ((unit == unit.T) | ~is_curved.T)
+        return torch.cat([first, second, unit.expand(-1, self.outputs)], 1)
