@@ -1,8 +1,9 @@
 """The audit of an estimator, from the raw column to the final prediction.
 
-The encoding clips each column and keeps its order, and every link rises. So a proof for the
-network on its box holds for the estimator on all rows. A counterexample for the network may be no
-real row (half of one level and half of another), so the search is repeated over raw rows.
+The encoding clips each column and keeps its order, and no link falls as an output rises. So a
+proof for the predictor on its box holds for the estimator on all rows. A counterexample for the
+predictor may be no real row (half of one level and half of another), so the search is repeated
+over raw rows.
 """
 
 from __future__ import annotations
@@ -15,119 +16,138 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor, nn
+from torch import nn
 
+from monoreg import torch_private
+from monoreg.arguments import check_number
 from monoreg.checks.audit import audit
 from monoreg.checks.verdict import Audit, Counterexample
-from monoreg.encoding.columns import Category, Date, Number, Ordered
-from monoreg.encoding.encoding import Encoding
+from monoreg.checks.wording import listed
+from monoreg.encoding.columns import Column, Date, Exposure, Number
+from monoreg.models.estimators.raw_rows import OnRawRows, RawRows
+from monoreg.models.fitting.fitted import FittedModel
+from monoreg.models.fitting.per_output import PerOutput
 from monoreg.spec.claims import Claim
 from monoreg.spec.constraints import Constraints
-from monoreg.spec.domain import Domain
 
 if TYPE_CHECKING:
     from monoreg.models.estimators.base import MonotoneEstimator
 
 _SCORING = ("predict", "predict_proba", "decision_function", "response")
-_FITTED_SCORING = ("read", "inputs", "outputs", "linear", "response")
+_FITTED_SCORING = ("read", "inputs", "outputs", "exposures", "linear", "response")
 
 
 def audit_estimator(
     estimator: MonotoneEstimator, data: Any, budget: float, seed: int, tolerance: float | None
 ) -> Audit:
     """The verdict in the table's names and units. Counterexamples are pairs of Series."""
+    check_number("budget", budget)
     started, fitted = time.monotonic(), estimator.fitted_
-    encoding, network = fitted.encoding, fitted.predictor
-    codes = None if data is None else fitted.read(data)
-    raw, replaced = _RawRows(encoding), _replaced(estimator, _SCORING)
-    replaced += _replaced(fitted, _FITTED_SCORING)
-    scale = 1.0 if replaced else estimator.loss_.scale
-    options: dict[str, Any] = {"seed": seed, "tolerance": tolerance and tolerance / scale}
-    rows = None if codes is None else raw.points(codes)
-    if replaced:
-        result = raw.search(lambda x: _scores(estimator, raw.frame(x)), rows, budget, options)
+    columns, raw = fitted.encoding.columns, RawRows(fitted.encoding)
+    points = None if data is None else raw.points(fitted.read(data))
+
+    def search(model: Any, seconds: float) -> Audit:
+        each = _for_each_output(raw.constraints, fitted.objective.width)
+        options: dict[str, Any] = {"budget": seconds, "seed": seed, "tolerance": tolerance}
+        return audit(model, each, raw.domain, data=points, **options)
+
+    replaced = _replaced(estimator, _SCORING) + _replaced(fitted, _FITTED_SCORING)
+    if replaced := replaced + _replaced(fitted.objective, ("linear", "link")):
+        result = search(lambda x: _scores(estimator, raw.frame(x)), budget)
         result = replace(result, obstacles=(f"{replaced[0]} is not monoreg's own",))
-    elif not isinstance(network, nn.Module):
-        result = raw.search(lambda x: fitted.outputs(raw.codes(x)).numpy(), rows, budget, options)
     else:
-        inputs = None if codes is None else fitted.inputs(codes)
-        share = budget if raw.are_inputs else budget / 2
-        box = encoding.constraints, encoding.domain
-        result = audit(network, *box, data=inputs, budget=share, **options)
-        if result.status != "proved" and not raw.are_inputs:
-            again = raw.search(_OnRawRows(raw, estimator), rows, share, options)
+        leaves, scale = _leaves(fitted.predictor, fitted.objective.width), fitted.objective.scale
+        networks = all(isinstance(leaf, nn.Module) for leaf, _ in leaves)
+        direct = raw.are_inputs and networks and [width for _, width in leaves] == [1]
+        share = budget if direct else budget / 2
+        inputs = None if points is None else fitted.inputs(raw.codes(points))
+        options = {"data": inputs, "seed": seed, "tolerance": tolerance and tolerance / scale}
+        result = _audit_leaves(fitted, leaves, share, options)
+        result = replace(result, tolerance=result.tolerance * scale)
+        if result.status != "proved" and not direct:
+            model = OnRawRows(raw, fitted) if networks else lambda x: fitted.response(raw.codes(x))
+            again = search(model, share)
             tried = (*result.tried, f"{again.tried[-1]} among raw rows")
-            result = replace(again, tried=tried, obstacles=result.obstacles)
+            status = "refuted" if again.status == "refuted" else "unknown"
+            kept = {"obstacles": result.obstacles, "advice": result.advice, "proved": result.proved}
+            result = replace(again, status=status, method="search", tried=tried, **kept)
+        result = replace(result, proved=_proved_columns(fitted, result.proved))
     found = _confirmed(estimator, raw, result.counterexamples, tolerance or 0.0)
+    numbers = [c for c in columns if isinstance(c, Number) and not isinstance(c, Exposure)]
     return replace(
         result,
         status="unknown" if result.status == "refuted" and not found else result.status,
-        claims=tuple(Claim(c.name, c.direction) for c in encoding.columns if c.direction),
-        box={c.name: _shown(c, [c.low, c.high]) for c in encoding.columns if isinstance(c, Number)},
+        claims=tuple(Claim(c.name, c.direction) for c in columns if c.direction),
+        box={c.name: _shown(c, [c.low, c.high]) for c in numbers},
+        levels={},
         everywhere=result.status == "proved",
-        outside=0 if codes is None else raw.count_outside(codes),
+        outside=0 if points is None else _count_outside(numbers, fitted, points),
         counterexamples=found,
-        tolerance=result.tolerance * scale,
         seconds=time.monotonic() - started,
         subject=fitted.subject,
+        scope=(*result.scope, *_scope(numbers, result.status == "proved")),
     )
 
 
-class _RawRows:
-    """Raw rows as points of a box: each column's code, then a flag for each that may be missing."""
-
-    def __init__(self, encoding: Encoding) -> None:
-        self.encoding, columns = encoding, encoding.columns
-        self.flagged = [
-            j for j, c in enumerate(columns) if isinstance(c, Number) and c.flags_missing
-        ]
-        self.are_inputs = not self.flagged and all(
-            type(c) is Number and not c.offset for c in columns
-        )
-        ends = [
-            (c.low, c.high) if isinstance(c, Number) else (0, len(c.levels) - 1) for c in columns
-        ]
-        low, high = zip(*ends, *[(0, 1)] * len(self.flagged), strict=True)
-        levels = {
-            j: range(len(c.levels))
-            for j, c in enumerate(columns)
-            if isinstance(c, Category | Ordered)
-        }
-        flags = dict.fromkeys(range(len(columns), len(low)), range(2))
-        self.domain = Domain(low, high, discrete=levels | flags)
-        self.constraints = Constraints.from_directions(column.direction for column in columns)
-
-    def search(self, model: Any, rows: Any, budget: float, options: dict[str, Any]) -> Audit:
-        return audit(model, self.constraints, self.domain, data=rows, budget=budget, **options)
-
-    def points(self, codes: np.ndarray) -> np.ndarray:
-        fills = [
-            column.fill if isinstance(column, Number) else 0 for column in self.encoding.columns
-        ]
-        return np.c_[np.where(np.isnan(codes), fills, codes), np.isnan(codes[:, self.flagged])]
-
-    def codes(self, points: Any) -> Any:
-        points, width = torch.as_tensor(points).double(), len(self.encoding.columns)
-        missing = torch.zeros_like(points[:, :width], dtype=torch.bool)
-        missing[:, self.flagged] = points[:, width:] > 0.5
-        return points[:, :width].masked_fill(missing, torch.nan)
-
-    def frame(self, points: np.ndarray) -> pd.DataFrame:
-        return self.encoding.write(self.codes(points).numpy())
-
-    def count_outside(self, codes: np.ndarray) -> int:
-        low, high = (end[: codes.shape[1]].numpy() for end in (self.domain.low, self.domain.high))
-        return int(((codes < low) | (codes > high)).any(1).sum())
+def _for_each_output(constraints: Constraints, width: int) -> Any:
+    return constraints if width == 1 else dict.fromkeys(range(width), constraints)
 
 
-class _OnRawRows(nn.Module):
-    def __init__(self, raw: _RawRows, estimator: MonotoneEstimator) -> None:
-        super().__init__()
-        self.raw, self.network, self.expand = raw, estimator.network_, estimator.fitted_.inputs
+def _leaves(predictor: Any, width: int) -> list[tuple[Any, int]]:
+    """Models, each with its width, such that the predictor is monotone if they all are."""
+    if type(predictor) is PerOutput and _is_unchanged(predictor):
+        return [leaf for member in predictor.members for leaf in _leaves(member, 1)]
+    return [(predictor, width)]
 
-    def forward(self, points: Tensor) -> Tensor:
-        return self.network(self.expand(self.raw.codes(points)))
+
+def _is_unchanged(module: nn.Module) -> bool:
+    hooks = torch_private.forward_hooks(module) + torch_private.forward_pre_hooks(module)
+    return not (hooks or torch_private.has_global_forward_hooks() or "forward" in vars(module))
+
+
+def _audit_leaves(
+    fitted: FittedModel, leaves: list[tuple[Any, int]], budget: float, options: dict[str, Any]
+) -> Audit:
+    """The first verdict that is no proof, or else the proofs as one."""
+    constraints, domain = fitted.encoding.constraints, fitted.encoding.domain
+    verdicts: list[Audit] = []
+    for leaf, width in leaves:
+        left = max(budget - sum(each.seconds for each in verdicts), budget / len(leaves))
+        each = _for_each_output(constraints, width)
+        verdict = audit(leaf, each, domain, budget=left, **options)
+        if verdict.status != "proved":
+            return verdict if len(leaves) == width == 1 else replace(verdict, proved=())
+        verdicts.append(verdict)
+    tried = tuple(dict.fromkeys(step for each in verdicts for step in each.tried))
+    strongest = next((each for each in verdicts if each.method != "structure"), verdicts[0])
+    return replace(strongest, tried=tried)
+
+
+def _proved_columns(fitted: FittedModel, proved: tuple[Claim, ...]) -> tuple[Claim, ...]:
+    """The raw columns' claims, from those of the inputs."""
+    domain, inputs = fitted.encoding.domain, fitted.encoding.inputs
+    names = {inputs[domain.index(claim.feature)].column for claim in proved}
+    columns = fitted.encoding.columns
+    return tuple(Claim(c.name, c.direction) for c in columns if c.direction and c.name in names)
+
+
+def _scope(numbers: list[Number], proved: bool) -> list[str]:
+    sentences = []
+    for column in numbers:
+        if proved and column.turn is not None:
+            turn = _shown(column, [column.turn])[0]
+            shown = repr(turn) if isinstance(turn, str) else f"{turn:g}"
+            sentences.append(f"The {column.shape} along {column.name!r} turns at {shown}.")
+        if column.special and (column.direction or column.shape):
+            codes = listed([column.shown(code) for code in column.special], "or")
+            sentences.append(f"Where {column.name!r} is {codes}, it stands outside its order.")
+    return sentences
+
+
+def _count_outside(numbers: list[Number], fitted: FittedModel, points: np.ndarray) -> int:
+    values = points[:, [fitted.encoding.names.index(column.name) for column in numbers]]
+    outside = (values < [c.low for c in numbers]) | (values > [c.high for c in numbers])
+    return int(outside.any(1).sum())
 
 
 def _replaced(scorer: Any, names: tuple[str, ...]) -> list[str]:
@@ -147,13 +167,14 @@ def _scores(estimator: Any, frame: pd.DataFrame) -> np.ndarray:
         warnings.simplefilter("ignore")
         if not hasattr(estimator, "classes_"):
             return estimator.predict(frame)
-        return estimator.predict_proba(frame)[
-            :, list(estimator.classes_).index(estimator.positive_class_)
-        ]
+        chances = estimator.predict_proba(frame)
+    if len(estimator.classes_) > 2:
+        return chances[:, :0:-1].cumsum(1)[:, ::-1]
+    return chances[:, list(estimator.classes_).index(estimator.positive_class_)]
 
 
 def _confirmed(
-    estimator: MonotoneEstimator, raw: _RawRows, found: tuple[Counterexample, ...], least: float
+    estimator: MonotoneEstimator, raw: RawRows, found: tuple[Counterexample, ...], least: float
 ) -> tuple[Counterexample, ...]:
     """Those counterexamples that the estimator's own predictions confirm, worst first."""
     confirmed = []
@@ -161,18 +182,22 @@ def _confirmed(
         names = raw.encoding.names
         position = names.index(each.feature) if isinstance(each.feature, str) else each.feature
         column, pair = raw.encoding.columns[position], np.stack([each.before, each.after])
+        if not column.in_order(raw.codes(pair)[:, position].numpy()).all():
+            continue
         frame = raw.frame(pair)
-        before, after = _scores(estimator, frame).tolist()
+        before, after = _scores(estimator, frame).reshape(2, -1)[:, each.output or 0].tolist()
         if column.direction * (before - after) > least:
             rows = frame.astype(object) if frame.dtypes.nunique() > 1 else frame
             values = _shown(column, pair[:, position])
+            output = None if each.output is None else estimator.fitted_.output_names[each.output]
             confirmed.append(
-                Counterexample(rows.iloc[0], rows.iloc[1], column.name, values, (before, after))
+                Counterexample(
+                    rows.iloc[0], rows.iloc[1], column.name, values, (before, after), output
+                )
             )
     return tuple(sorted(confirmed, key=lambda each: -each.drop))
 
 
-def _shown(column: Number | Category, codes: Any) -> tuple[Any, Any]:
+def _shown(column: Column, codes: Any) -> tuple[Any, ...]:
     cells = column.write(np.asarray(codes, dtype=float))
-    first, second = (cells.astype(str) if isinstance(column, Date) else cells).tolist()
-    return first, second
+    return tuple((cells.astype(str) if isinstance(column, Date) else cells).tolist())

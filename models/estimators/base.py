@@ -1,7 +1,9 @@
 """What the classifier and the regressor share: encoding, fitting and scoring raw rows."""
 
-import warnings
+import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,23 +15,18 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_random_state
 from torch import Tensor, nn
 
+from monoreg.arguments import check_choice
 from monoreg.checks.verdict import Audit
-from monoreg.encoding.encoding import Encoding
 from monoreg.models.assembled import Assembled
 from monoreg.models.estimators.auditing import audit_estimator
-from monoreg.models.fitting.fitted import FittedModel
-from monoreg.models.fitting.inputs import (
-    as_frame,
-    as_target,
-    as_weights,
-    merge_few,
-    split,
-    target_values,
-)
-from monoreg.models.fitting.learner import FitContext, Rows, learn
-from monoreg.models.fitting.objectives import Objective
+from monoreg.models.fitting.fitted import FittedModel, checked_target
+from monoreg.models.fitting.inputs import split
+from monoreg.models.fitting.learner import FitContext, learn, unwrapped
+from monoreg.models.fitting.preparing import Sample, balanced, prepare, subset, validation_rows
 from monoreg.models.lattice.auto_dln import AutoLatticeNetwork
 from monoreg.training import Trainer
+
+_COLUMN_ARGUMENTS = ("increasing", "decreasing", "ordered", "valley", "peak", "special", "exposure")
 
 
 class MonotoneEstimator(BaseEstimator):
@@ -38,6 +35,9 @@ class MonotoneEstimator(BaseEstimator):
     increasing: Sequence[Hashable] | None
     decreasing: Sequence[Hashable] | None
     ordered: Mapping[Any, Sequence[Hashable]] | None
+    valley: Sequence[Hashable] | None
+    peak: Sequence[Hashable] | None
+    special: Mapping[Any, Sequence[Hashable]] | None
     model: Callable[..., Any] | None
     penalty: Callable[..., nn.Module] | None
     penalty_weight: float | str
@@ -51,7 +51,8 @@ class MonotoneEstimator(BaseEstimator):
         y: Any,
         sample_weight: Any = None,
         *,
-        validation: tuple[Any, Any] | None = None,
+        groups: Any = None,
+        validation: tuple[Any, ...] | None = None,
         log: Callable[[dict[str, float]], None] | None = None,
         checkpoint: Path | None = None,
     ) -> Self:
@@ -59,43 +60,74 @@ class MonotoneEstimator(BaseEstimator):
 
         Args:
             sample_weight: One weight a row. A row of weight 0 is left out.
-            validation: `(X, y)` that picks the checkpoint. By default rows of `X` are held out.
+            groups: One label a row. Rows that share one are held out together.
+            validation: `(X, y)` or `(X, y, sample_weight)` that picks the checkpoint. By default
+                rows of `X` are held out.
             log: Called with each round's figures.
             checkpoint: A file that training writes as it goes, and resumes from.
         """
-        self.__dict__.pop("fitted_", None)
-        frame = as_frame(X)
-        target, weight = as_target(y, frame), as_weights(sample_weight, frame)
-        frame, target, weight = frame[weight > 0], target[weight > 0], weight[weight > 0]
-        classes = self._classes(target)
-        frame, values, weight = merge_few(frame, target_values(target, classes), weight)
-        encoding = Encoding.fit(
-            frame,
+        for name in ("fitted_", "validation_response_"):
+            vars(self).pop(name, None)
+        sample, model, seed = Sample.of(X, y, sample_weight, groups), self._model(), self._seed()
+        classes = self._classes(sample.target, getattr(y, "dtype", None))
+        kind, settings = self._objective(classes)
+        values = checked_target(sample.target, classes, kind)
+        fitted, train = prepare(
+            sample,
             values,
-            increasing=() if self.increasing is None else self.increasing,
-            decreasing=() if self.decreasing is None else self.decreasing,
-            ordered=self.ordered,
+            partial(kind.fit, **settings),
+            level_codes=getattr(unwrapped(model)[0], "level_codes", False),
+            **{name: getattr(self, name, None) for name in _COLUMN_ARGUMENTS},
         )
-        objective = self._objective(values, weight)
-        fitted = FittedModel(encoding, objective, None, hasattr(X, "columns"), classes)
-        rows = Rows(
-            encoding.expand_training(encoding.read(frame), values),
-            objective.scaled(values),
-            torch.tensor(weight / weight.mean(), dtype=torch.float32),
+        fitted.named, fitted.classes = hasattr(X, "columns"), classes
+        held, numbers = train, None if sample.groups is None else torch.from_numpy(sample.groups)
+        held_numbers = numbers if validation is None else None
+        if validation is not None:
+            held, exposure = validation_rows(fitted, validation)
+        elif (mask := split(values, self.validation_fraction, seed, sample.groups)) is not None:
+            train, held = subset(train, ~mask), subset(train, mask)
+            if numbers is not None:
+                numbers, held_numbers = numbers[~mask], numbers[mask]
+        encoding = fitted.encoding
+        context = FitContext(
+            *(encoding.constraints, encoding.domain, fitted.objective, train, held, seed),
+            *(self.trainer, self.penalty, self.penalty_weight, log, checkpoint),
+            inputs=encoding.inputs,
+            groups=numbers,
+            validation_groups=held_numbers,
+            validation_given=validation is not None,
         )
-        seed = self._seed()
-        if validation is None:
-            parts = split(values, self.validation_fraction, seed)
-            train, held = (Rows(*(column[part] for column in rows)) for part in parts)
-        else:
-            train, held = rows, _validation_rows(fitted, *validation)
-        options = self.trainer, self.penalty, self.penalty_weight, log, checkpoint
-        box = encoding.constraints, encoding.domain
-        context = FitContext(*box, objective, train, held, seed, *options)
-        network = learn(AutoLatticeNetwork if self.model is None else self.model, context)
+        network = learn(model, context)
+        outputs = vars(network).pop("validation_outputs", None)
         # In float64 a row's score does not depend on its batch, and rounding stays near 1e-16.
         fitted.predictor = network.double() if isinstance(network, Assembled) else network
+        fitted.objective = balanced(fitted, sample, values)
+        if validation is not None:
+            outputs = fitted.outputs_of(held.x) if outputs is None else torch.as_tensor(outputs)
+            response = fitted.objective.link(outputs.double()).numpy()
+            self.validation_response_ = (response.T * exposure).T
         return self.set_fitted(fitted)
+
+    def set_params(self, **params: Any) -> Self:
+        """Also takes `model__<argument>` and `trainer__<setting>`, as grid searches give them."""
+        nested: dict[str, dict[str, Any]] = {"model": {}, "trainer": {}}
+        for key in list(params):
+            owner, _, name = key.partition("__")
+            if name and owner in nested:
+                nested[owner][name] = params.pop(key)
+        super().set_params(**params)
+        if nested["model"]:
+            taken = inspect.signature(self._model()).parameters
+            if not any(each.kind is each.VAR_KEYWORD for each in taken.values()):
+                for name in nested["model"]:
+                    check_choice("argument of the model", name, list(taken)[2:])
+            self.model = partial(self._model(), **nested["model"])
+        if nested["trainer"]:
+            for name in nested["trainer"]:
+                check_choice("setting of the trainer", name, [f.name for f in fields(Trainer)])
+            start = self.trainer or getattr(unwrapped(self._model())[0], "trainer", Trainer())
+            self.trainer = replace(start, **nested["trainer"])
+        return self
 
     def set_fitted(self, fitted: FittedModel) -> Self:
         """Become the estimator that `fit` or a model file gave."""
@@ -108,7 +140,11 @@ class MonotoneEstimator(BaseEstimator):
         return self
 
     def response(self, X: Any) -> np.ndarray:
-        """What the constraints are about: the value, or the positive class's probability."""
+        """What the constraints are about: the value, or the positive class's probability.
+
+        Several quantiles give a column each. Ordered classes give P(class >= k) for each class
+        but the first.
+        """
         check_is_fitted(self)
         return self.fitted_.response(self.fitted_.read(X))
 
@@ -133,14 +169,13 @@ class MonotoneEstimator(BaseEstimator):
     def columns_(self) -> dict[str, str]:
         """The columns that the model reads, each with "number" or "text" (dates are text)."""
         kinds = {column.name: column.kind for column in self.encoding_.columns}
-        return {name: "number" if kind == "number" else "text" for name, kind in kinds.items()}
+        numbers = ("number", "exposure")
+        return {name: "number" if kind in numbers else "text" for name, kind in kinds.items()}
 
     @property
     def n_parameters_(self) -> int:
         """The number of learned values."""
-        if not isinstance(self.network_, nn.Module):
-            return self.network_.leaves
-        return sum(weight.numel() for weight in self.network_.parameters())
+        return _count_parameters(self.network_)
 
     @property
     def best_step_(self) -> int | None:
@@ -165,10 +200,14 @@ class MonotoneEstimator(BaseEstimator):
         tags.input_tags.string = True
         return tags
 
-    def _classes(self, target: pd.Series) -> list[Any] | None:
+    def _model(self) -> Any:
+        return AutoLatticeNetwork if self.model is None else self.model
+
+    def _classes(self, target: pd.Series, dtype: Any) -> list[Any] | None:
         return None
 
-    def _objective(self, y: np.ndarray, weight: np.ndarray) -> Objective:
+    def _objective(self, classes: list[Any] | None) -> tuple[Any, dict[str, Any]]:
+        """The class of the objective, and the settings for its `fit`."""
         raise NotImplementedError
 
     def _seed(self) -> int:
@@ -177,9 +216,9 @@ class MonotoneEstimator(BaseEstimator):
         return int(self.random_state if given else state.randint(2**31))
 
 
-def _validation_rows(fitted: FittedModel, x: Any, y: Any) -> Rows:
-    values = fitted.read_target(as_target(y, as_frame(x)))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # a split is bound to leave rare levels unseen
-        inputs = fitted.inputs(fitted.read(x))
-    return Rows(inputs, fitted.objective.scaled(values), torch.ones(len(inputs)))
+def _count_parameters(predictor: Any) -> int:
+    if not isinstance(predictor, nn.Module):
+        return predictor.leaves
+    if isinstance(members := getattr(predictor, "members", None), list):
+        return sum(map(_count_parameters, members))
+    return sum(weight.numel() for weight in predictor.parameters())

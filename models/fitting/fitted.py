@@ -1,6 +1,8 @@
 """A fitted model, from raw rows to predictions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,12 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from monoreg.encoding.cells import first_cell, label_of
+from monoreg.encoding.columns import Exposure
 from monoreg.encoding.encoding import Encoding
 from monoreg.errors import InputError
 from monoreg.models.fitting.inputs import as_frame, target_values
-from monoreg.models.fitting.objectives import Objective
-
-_CHUNK = 8192
+from monoreg.models.fitting.objectives import Objective, Ordinal, Quantiles
 
 
 @dataclass(eq=False)
@@ -23,6 +25,8 @@ class FittedModel:
     Attributes:
         named: Whether a table's columns are matched by name, and not by position.
         classes: A classifier's labels, in the order in which the constraints favour them.
+        reference: The codes that contributions are measured from. Files of format 1 have none.
+        reading: How the training file's text was read, as JSON values, if there was a file.
     """
 
     encoding: Encoding
@@ -30,17 +34,38 @@ class FittedModel:
     predictor: Any
     named: bool
     classes: list[Any] | None = None
+    reference: np.ndarray | None = None
+    reading: Any = None
 
     @property
     def subject(self) -> str:
         """The response, as a verdict or an axis names it."""
         if self.classes is None:
-            return "the prediction"
+            return "each quantile" if isinstance(self.objective, Quantiles) else "the prediction"
+        if isinstance(self.objective, Ordinal):
+            return "each probability of reaching a class"
         named = "" if isinstance(self.classes[1], str) else "class "
         return f"the probability of {named}{self.classes[1]!r}"
 
+    @property
+    def output_names(self) -> list[str]:
+        """A name for each column of `response`."""
+        if isinstance(self.objective, Quantiles):
+            return [f"quantile {level:.10g}" for level in self.objective.levels]
+        if isinstance(self.objective, Ordinal) and self.classes:
+            return [f"P(class >= {label_of(each)})" for each in self.classes[1:]]
+        return ["prediction"]
+
+    @cached_property
+    def exposure(self) -> int | None:
+        """The position of the column that the prediction is proportional to."""
+        columns = enumerate(self.encoding.columns)
+        return next((j for j, column in columns if isinstance(column, Exposure)), None)
+
     def read(self, x: Any) -> np.ndarray:
         """The float64 codes (rows, columns) of a raw table."""
+        if (codes := self.encoding.read_few(x, self.named)) is not None:
+            return codes
         frame, names = as_frame(x), self.encoding.names
         if not (self.named and hasattr(x, "columns")):
             if frame.shape[1] != len(names):
@@ -54,29 +79,66 @@ class FittedModel:
 
     def read_target(self, y: Any) -> np.ndarray:
         """Raw targets as float64: the value, or the class's position in `classes`."""
-        return target_values(pd.Series(y), self.classes)
+        return checked_target(pd.Series(y), self.classes, type(self.objective))
 
     def inputs(self, codes: np.ndarray | Tensor) -> Tensor:
         """Codes as the predictor takes them."""
-        rows = self.encoding.expand(torch.as_tensor(codes))
-        is_module = isinstance(self.predictor, nn.Module)
-        return rows.to(next(self.predictor.parameters(), rows)) if is_module else rows
+        return self._cast(self.encoding.expand(torch.as_tensor(codes)))
 
     def outputs(self, codes: np.ndarray | Tensor) -> Tensor:
         """The predictor's outputs (rows, width) in float64, in bounded memory."""
-        chunks = torch.as_tensor(codes).split(_CHUNK)
-        with torch.no_grad():
-            outputs = [torch.as_tensor(self.predictor(self.inputs(chunk))) for chunk in chunks]
-        return torch.cat(outputs).reshape(len(codes), self.objective.width).to("cpu", torch.float64)
+        return self._run(torch.as_tensor(codes), self.inputs)
+
+    def outputs_of(self, inputs: Tensor) -> Tensor:
+        """`outputs`, for rows that are encoded already."""
+        return self._run(inputs, self._cast)
+
+    def exposures(self, codes: np.ndarray | Tensor) -> np.ndarray:
+        """Each row's exposure, or 1."""
+        if self.exposure is None:
+            return np.ones(len(codes))
+        return np.asarray(codes[:, self.exposure])
 
     def linear(self, codes: np.ndarray | Tensor) -> np.ndarray:
         """The predictions on the link's scale: log odds, logs, or the values themselves."""
-        return self.objective.linear(self.outputs(codes)).numpy()
+        values = self.objective.linear(self.outputs(codes)).numpy()
+        return values if self.exposure is None else values + np.log(self.exposures(codes))
 
     def response(self, codes: np.ndarray | Tensor) -> np.ndarray:
-        """What the constraints are about: the value, or the positive class's probability."""
-        return self.objective.link(self.outputs(codes)).numpy()
+        """What the constraints are about: (rows,), or (rows, outputs) as in `output_names`."""
+        values = self.objective.link(self.outputs(codes)).numpy()
+        return values if self.exposure is None else values * self.exposures(codes)
 
     def losses(self, codes: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Each row's loss, for targets from `read_target`."""
-        return self.objective(self.outputs(codes), self.objective.scaled(y).double()).numpy()
+        exposure = self.exposures(codes)
+        rates = self.objective.scaled(y / exposure).double()
+        return self.objective(self.outputs(codes), rates).numpy() * exposure
+
+    def _cast(self, rows: Tensor) -> Tensor:
+        is_module = isinstance(self.predictor, nn.Module)
+        return rows.to(next(self.predictor.parameters(), rows)) if is_module else rows
+
+    def _run(self, rows: Tensor, encode: Callable[[Tensor], Tensor]) -> Tensor:
+        size, shape = self.encoding.chunk_rows, (len(rows), self.objective.width)
+        if len(rows) > size:
+            outputs = rows.new_empty(shape, dtype=torch.float64)
+            for chunk, part in zip(rows.split(size), outputs.split(size), strict=True):
+                part.copy_(self._run(chunk, encode))
+            return outputs
+        with torch.no_grad():
+            outputs = torch.as_tensor(self.predictor(encode(rows)))
+        return outputs.reshape(shape).to("cpu", torch.float64)
+
+
+def checked_target(
+    target: pd.Series, classes: list[Any] | None, objective: type[Objective]
+) -> np.ndarray:
+    """`target_values`, all of which the loss can take."""
+    values = target_values(target, classes)
+    if (refused := objective.refuses(values)).any():
+        raise InputError(
+            f"The target {target.name or 'y'!r} has {first_cell(target, refused)}, but the "
+            f"{objective.name} loss needs {objective.needs}. Correct or drop such rows."
+        )
+    return values

@@ -8,9 +8,11 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from monoreg.data.splitting import held_out
 from monoreg.encoding.cells import as_labels, as_numbers, first_cell, label_of
+from monoreg.encoding.levels import positions
 from monoreg.errors import InputError
 
 _FEWEST_TO_SPLIT = 20
+_MOST_REPEATED = 100
 
 
 def as_frame(x: Any) -> pd.DataFrame:
@@ -51,20 +53,23 @@ def target_values(target: pd.Series, classes: list[Any] | None) -> np.ndarray:
     """The target as float64: its value, or its position among the `classes`."""
     if classes is None:
         return as_numbers(target)
-    positions = pd.Index(list(map(label_of, classes))).get_indexer(as_labels(target))
-    if (positions < 0).any():
+    found = positions(as_labels(target), list(map(label_of, classes)))
+    if np.isnan(found).any():
         raise InputError(
-            f"The target {target.name!r} has {first_cell(target, positions < 0)}, which is not "
-            f"one of the classes {classes}."
+            f"The target {target.name!r} has {first_cell(target, np.isnan(found))}, which is not "
+            f"one of the classes {classes}. Correct the cell, or list the class."
         )
-    return positions.astype(np.float64)
+    return found
 
 
 def as_weights(sample_weight: Any, frame: pd.DataFrame) -> np.ndarray:
     """One finite weight a row, none negative and not all zero."""
     if sample_weight is None:
         return np.ones(len(frame))
-    weight = np.asarray(sample_weight, dtype=np.float64)
+    try:
+        weight = np.asarray(sample_weight, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"sample_weight must hold one number for each row: {error}.") from None
     if weight.shape != (len(frame),):
         raise InputError(
             f"sample_weight has shape {weight.shape}; the table has {len(frame)} rows."
@@ -78,27 +83,58 @@ def as_weights(sample_weight: Any, frame: pd.DataFrame) -> np.ndarray:
     return weight
 
 
-def merge_few(
-    frame: pd.DataFrame, y: np.ndarray, weight: np.ndarray
-) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-    """Merge the equal rows of a tiny table, so that copies of a row cannot validate each other."""
-    if len(frame) > 5 * _FEWEST_TO_SPLIT:
-        return frame, y, weight
-    keys = np.c_[pd.util.hash_pandas_object(frame, index=False), pd.util.hash_array(y)]
-    _, first, group = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    if len(first) >= _FEWEST_TO_SPLIT:
-        return frame, y, weight
-    return frame.iloc[first], y[first], np.bincount(group.reshape(-1), weight)
+def as_groups(groups: Any, frame: pd.DataFrame) -> np.ndarray | None:
+    """A number from 0 up for each row's group."""
+    if groups is None:
+        return None
+    if np.ndim(groups) != 1 or len(groups) != len(frame):
+        raise InputError(
+            f"groups has shape {np.shape(groups)}; the table has {len(frame)} rows. Give one "
+            "label for each row, such as a column that is not in X."
+        )
+    numbers = pd.factorize(pd.Series(groups))[0]
+    if (numbers < 0).any():
+        raise InputError(
+            f"groups is missing in row {frame.index[numbers.argmin()]}. Give every row a group."
+        )
+    return numbers
 
 
-def split(y: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Positions of the training and validation rows, alike in their targets.
+def rows_to_fit(
+    frame: pd.DataFrame, target: pd.Series, weight: np.ndarray
+) -> tuple[np.ndarray | slice, np.ndarray]:
+    """The rows that have a weight, and their weights.
 
-    A table too small to spare rows is used whole for both.
+    In a tiny table a whole-number weight becomes that many copies, and the rows are sorted. So
+    weights and repeated rows give the same fit there, as scikit-learn's checks ask.
+    """
+    rows = np.flatnonzero(weight)
+    if weight.sum() > _MOST_REPEATED or (weight % 1).any():
+        return (slice(None), weight) if len(rows) == len(weight) else (rows, weight[rows])
+    if len(rows) >= _FEWEST_TO_SPLIT and weight.max() > 1:
+        return rows, weight[rows]
+    rows = rows.repeat(weight[rows].astype(int))
+    cells = [target, *(frame.iloc[:, j] for j in range(frame.shape[1]))]
+    keys = [_sort_key(each)[rows] for each in cells]
+    return rows[np.lexsort(keys)], np.ones(len(rows))
+
+
+def split(
+    y: np.ndarray, share: float, seed: int, groups: np.ndarray | None = None
+) -> np.ndarray | None:
+    """A mask of validation rows that are like the others in their targets.
+
+    None for a table that is too small to spare rows.
     """
     if not (isinstance(share, float) and 0 < share <= 0.5):
         raise InputError(f"validation_fraction is {share!r}. Give a number above 0, up to 0.5.")
-    held = held_out(y, share, seed)
-    if len(y) < _FEWEST_TO_SPLIT or not held.any():
-        return np.arange(len(y)), np.arange(len(y))
-    return np.flatnonzero(~held), np.flatnonzero(held)
+    if len(y) < _FEWEST_TO_SPLIT:
+        return None
+    held = held_out(y, share, seed, groups=groups)
+    return held if held.any() else None
+
+
+def _sort_key(cells: pd.Series) -> np.ndarray:
+    if cells.dtype.kind in "biuf":
+        return cells.to_numpy(np.float64, na_value=np.nan)
+    return np.array(list(map(str, cells)))

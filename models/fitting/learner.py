@@ -2,18 +2,20 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 
 from monoreg import Constraints, Domain, InputError, Regularized
+from monoreg.encoding.expansion import Input
 from monoreg.models.fitting.objectives import Objective
+from monoreg.models.fitting.per_output import PerOutput
 from monoreg.training import Supervised, Trainer
 from monoreg.training.seeding import seeded
 
@@ -27,10 +29,26 @@ class Rows(NamedTuple):
     y: Tensor
     weight: Tensor
 
+    def resampled(self) -> "Rows":
+        """As many rows of equal weight, each drawn in proportion to its weight."""
+        if self.weight.min() == self.weight.max():
+            return self
+        total, count = self.weight.double().cumsum(0), len(self.weight)
+        drawn = torch.searchsorted(total, (torch.arange(count).double() + 0.5) * total[-1] / count)
+        return Rows(self.x[drawn], self.y[drawn], torch.ones_like(self.weight))
+
 
 @dataclass(frozen=True)
 class FitContext:
-    """All that a model needs to fit itself. The options are the estimator's own."""
+    """All that a model needs to fit itself. The options are the estimator's own.
+
+    Attributes:
+        validation: `train` itself for a table that is too small to spare rows.
+        inputs: What each input is, and which raw column it comes from.
+        groups, validation_groups: A number for each row. Rows that share one belong in one fold.
+        validation_given: Whether the user chose the validation rows. If not, they are a random
+            part of the table, and a learner may pool them with the rest.
+    """
 
     constraints: Constraints
     domain: Domain
@@ -43,10 +61,29 @@ class FitContext:
     penalty_weight: Any = "auto"
     log: Callable[[dict[str, float]], None] | None = None
     checkpoint: Path | None = None
+    inputs: Sequence[Input] = ()
+    groups: Tensor | None = None
+    validation_groups: Tensor | None = None
+    validation_given: bool = False
+
+    def sample(self) -> Tensor:
+        """The training inputs, resampled so that their quantiles and means follow the weights."""
+        return self.train.resampled().x
 
 
 class Learner:
-    """A model class that fits itself."""
+    """A model class that fits itself.
+
+    A predictor that goes on to train on the validation rows keeps what it gave for them before
+    that as `validation_outputs`.
+
+    Attributes:
+        multi_output: Whether it fits several outputs. Otherwise one is fitted for each.
+        level_codes: Whether it wants each text column's code as an input, and no indicators.
+    """
+
+    multi_output: ClassVar[bool] = False
+    level_codes: ClassVar[bool] = False
 
     @classmethod
     def learn(cls, context: FitContext, **options: Any) -> Any:
@@ -54,10 +91,20 @@ class Learner:
         raise NotImplementedError
 
 
+def unwrapped(model: Any) -> tuple[Any, dict[str, Any]]:
+    """The class or function behind a `model`, and the keywords that a partial gives it."""
+    return (model.func, model.keywords) if isinstance(model, partial) else (model, {})
+
+
 def learn(model: Any, context: FitContext) -> Any:
     """Fit a `Learner`, a partial of one, or the network that a factory builds."""
-    kind, options = (model.func, model.keywords) if isinstance(model, partial) else (model, {})
-    if isinstance(kind, type) and issubclass(kind, Learner):
+    kind, options = unwrapped(model)
+    is_learner = isinstance(kind, type) and issubclass(kind, Learner)
+    if context.objective.name in ("quantiles", "ordinal") and not (
+        is_learner and kind.multi_output
+    ):
+        return _learn_each_output(model, context)
+    if is_learner:
         _refuse_penalty(kind, context)
         return kind.learn(context, **options)
     with seeded(context.seed):
@@ -67,6 +114,39 @@ def learn(model: Any, context: FitContext) -> Any:
     _refuse_penalty(type(network), context)
     network.fit(context.train, context.validation, context.objective, context.seed)
     return network
+
+
+def _learn_each_output(model: Any, context: FitContext) -> PerOutput:
+    members, held_out, path = [], [], context.checkpoint
+    for output in range(context.objective.width):
+        objective, train, used = _part(context.objective, output, context.train)
+        _, held, kept = _part(context.objective, output, context.validation)
+        groups, others = context.groups, context.validation_groups
+        part = replace(
+            context,
+            objective=objective,
+            train=train,
+            validation=held if len(held.y) and context.validation is not context.train else train,
+            groups=None if groups is None else groups[used],
+            validation_groups=None if others is None else others[kept],
+            checkpoint=path and path.with_stem(f"{path.stem}-{output}"),
+        )
+        members.append(learn(model, part))
+        if hasattr(members[-1], "validation_outputs") and part.validation is held:
+            with torch.no_grad():
+                column = torch.as_tensor(members[-1](context.validation.x)).double()
+            column[kept] = torch.as_tensor(vars(members[-1]).pop("validation_outputs")).double()
+            held_out.append(column)
+    whole = PerOutput(members)
+    if len(held_out) == len(members):
+        whole.validation_outputs = torch.cat(held_out, 1)
+    return whole
+
+
+def _part(whole: Objective, output: int, rows: Rows) -> tuple[Objective, Rows, Tensor]:
+    objective, y, used = whole.part(output, rows.y)
+    x, y, weight = (each if used.all() else each[used] for each in (rows.x, y, rows.weight))
+    return objective, Rows(x, y, weight / weight.mean()), used
 
 
 def _refuse_penalty(kind: type, context: FitContext) -> None:
@@ -81,7 +161,8 @@ def _build(factory: Any, context: FitContext) -> Any:
             "from (constraints, domain), as functools.partial(MLP, hidden=[64, 64])."
         )
     named = inspect.signature(factory).parameters
-    offered = {"data": context.train.x, "targets": context.train.y}
+    rows = context.train.resampled()
+    offered = {"data": rows.x, "targets": rows.y, "context": context}
     given = {name: value for name, value in offered.items() if name in named}
     if any(each.kind is each.VAR_KEYWORD for each in named.values()):
         given["data"] = offered["data"]

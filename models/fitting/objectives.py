@@ -1,7 +1,9 @@
 """What an estimator minimises, and how a network's outputs become a prediction."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,12 +20,13 @@ class Objective:
     """A loss and its link, for a network with `width` outputs. The fields go in model files.
 
     Networks learn `scaled(y)`, so that one learning rate and one penalty weight suit any unit,
-    and an output of 0 is the best constant. Every link is increasing, so it keeps the constraints.
+    and an output of 0 is the best constant. No prediction falls as any output rises, so every
+    link keeps the constraints.
     """
 
     name: ClassVar[str]
     link_name: ClassVar[str] = "identity"
-    width: ClassVar[int] = 1
+    needs: ClassVar[str] = "numbers"
     centre: float = 0.0
     scale: float = 1.0
     quantile: float = 0.5
@@ -31,6 +34,21 @@ class Objective:
     def __post_init__(self) -> None:
         if not (math.isfinite(self.centre) and 0 < self.scale < math.inf):
             raise InputError(f"The target's centre is {self.centre} and its scale {self.scale}.")
+
+    @classmethod
+    def refuses(cls, y: np.ndarray) -> np.ndarray:
+        """Which raw targets are not what the loss `needs`."""
+        return np.zeros(len(y), dtype=bool)
+
+    @property
+    def width(self) -> int:
+        """The number of outputs."""
+        return 1
+
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        """The quantile that each prediction stands for; none for a mean or a probability."""
+        return ()
 
     def scaled(self, y: np.ndarray) -> Tensor:
         """The targets as the network learns them."""
@@ -53,7 +71,19 @@ class Objective:
         """The mean loss of rows whose weights average about 1."""
         return (self(output, y) * weight).mean()
 
+    def derivatives(self, output: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss's gradient and expected curvature in each output, as (..., rows, width)."""
+        gradient, curvature = self._derivatives(output.squeeze(-1), y)
+        return gradient.unsqueeze(-1), curvature.expand_as(gradient).unsqueeze(-1)
+
+    def part(self, output: int, y: Tensor) -> tuple["Objective", Tensor, Tensor]:
+        """One output's own objective, its scaled targets, and which rows bear on it."""
+        return self, y, torch.ones_like(y, dtype=torch.bool)
+
     def _loss(self, output: Tensor, y: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _derivatives(self, output: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 
 
@@ -64,11 +94,16 @@ class Squared(Objective):
 
     @classmethod
     def fit(cls, y: np.ndarray, weight: np.ndarray, **_: Any) -> Self:
-        mean = np.average(y, weights=weight)
-        return cls(float(mean), float(np.average((y - mean) ** 2, weights=weight) ** 0.5) or 1.0)
+        mean = float(np.average(y, weights=weight))
+        unit = float(np.abs(y - mean).max()) or 1.0  # so that no square underflows
+        variance = np.average(((y - mean) / unit) ** 2, weights=weight)
+        return cls(mean, unit * float(variance) ** 0.5 or 1.0)
 
     def _loss(self, output: Tensor, y: Tensor) -> Tensor:
         return (output - y).square()
+
+    def _derivatives(self, output: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return 2 * (output - y), output.new_tensor(2.0)
 
 
 class Quantile(Objective):
@@ -82,9 +117,20 @@ class Quantile(Objective):
         centre = np.quantile(y, level, weights=weight, method="inverted_cdf")
         return cls(float(centre), float(np.average(abs(y - centre), weights=weight)) or 1.0, level)
 
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        return (self.quantile,)
+
     def _loss(self, output: Tensor, y: Tensor) -> Tensor:
         error = y - output
         return error.abs() + (2 * self.quantile - 1) * error
+
+    def _derivatives(self, output: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The curvature is twice the errors' density at the quantile, taking them for normal."""
+        error, normal = y - output, NormalDist()
+        spread = (error - error.median()).abs().mean().clamp(min=1e-3) * math.sqrt(math.pi / 2)
+        density = normal.pdf(normal.inv_cdf(self.quantile)) / spread
+        return -error.sign() - (2 * self.quantile - 1), 2 * density
 
 
 class Absolute(Quantile):
@@ -93,27 +139,75 @@ class Absolute(Quantile):
     name = "absolute"
 
 
-class Poisson(Objective):
-    """Half the Poisson deviance; the output is the log of the prediction over the mean."""
+@dataclass(frozen=True)
+class Tweedie(Objective):
+    """Half the deviance of a target whose variance goes as its mean to the `power`.
 
-    name, link_name = "poisson", "log"
+    The output is the log of the prediction over `scale`.
+    """
+
+    name, link_name, needs = "tweedie", "log", "targets of 0 or more"
+    power: float = 1.5
 
     @classmethod
-    def fit(cls, y: np.ndarray, weight: np.ndarray, **_: Any) -> Self:
-        if y.min() < 0 or not y.any():
+    def refuses(cls, y: np.ndarray) -> np.ndarray:
+        return y < 0
+
+    @classmethod
+    def fit(cls, y: np.ndarray, weight: np.ndarray, power: float = 1.5, **_: Any) -> Self:
+        if not y.any():
+            raise InputError(f"The {cls.name} loss needs some target above 0, and all are 0.")
+        mean = float(np.average(y, weights=weight))
+        if cls is not Tweedie:
+            return cls(scale=mean)
+        if not 1 < check_number("power", power) < 2:
             raise InputError(
-                f"The Poisson loss needs targets of 0 or more, not all 0; the least is {y.min():g}."
+                f"power is {power!r}. Give a number between 1 and 2. For those two, use "
+                "loss='poisson' and loss='gamma'."
             )
-        return cls(scale=float(np.average(y, weights=weight)))
+        return cls(scale=mean, power=float(power))
 
     def linear(self, output: Tensor) -> Tensor:
         return output[..., 0] + math.log(self.scale)
 
     def link(self, output: Tensor) -> Tensor:
-        return super().linear(output.exp())
+        return output.new_tensor(self.scale) * output[..., 0].exp()
+
+    def _loss(self, output: Tensor, y: Tensor) -> Tensor:
+        low, high = 1 - self.power, 2 - self.power
+        return (
+            y**high / (low * high) - y * (low * output).exp() / low + (high * output).exp() / high
+        )
+
+    def _derivatives(self, output: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        curvature = ((2 - self.power) * output).exp()
+        return curvature - y * ((1 - self.power) * output).exp(), curvature
+
+
+@dataclass(frozen=True)
+class Poisson(Tweedie):
+    """Half the Poisson deviance, for counts."""
+
+    name = "poisson"
+    power: float = 1.0
 
     def _loss(self, output: Tensor, y: Tensor) -> Tensor:
         return output.exp() - y * (output + 1) + torch.xlogy(y, y)
+
+
+@dataclass(frozen=True)
+class Gamma(Tweedie):
+    """Half the gamma deviance, for amounts whose errors are in proportion to them."""
+
+    name, needs = "gamma", "targets above 0 (the tweedie loss takes 0 too)"
+    power: float = 2.0
+
+    @classmethod
+    def refuses(cls, y: np.ndarray) -> np.ndarray:
+        return y <= 0
+
+    def _loss(self, output: Tensor, y: Tensor) -> Tensor:
+        return y * (-output).exp() + output - y.clamp(min=torch.finfo(y.dtype).tiny).log() - 1
 
 
 class Logistic(Objective):
@@ -135,6 +229,107 @@ class Logistic(Objective):
         logits, y = torch.broadcast_tensors(output + self.centre, y)
         return functional.binary_cross_entropy_with_logits(logits, y, reduction="none")
 
+    def _derivatives(self, output: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        chance = (output + self.centre).sigmoid()
+        return chance - y, chance * (1 - chance)
 
-REGRESSION: dict[str, Any] = {kind.name: kind for kind in (Squared, Absolute, Quantile, Poisson)}
-OBJECTIVES = REGRESSION | {Logistic.name: Logistic}
+
+@dataclass(frozen=True)
+class _Several(Objective):
+    """Several outputs, whose loss is the sum of their `part`s. Predictions are (rows, width)."""
+
+    centres: Sequence[float] = ()
+
+    @property
+    def width(self) -> int:
+        return len(self.centres)
+
+    def derivatives(self, output: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        found = []
+        for k, column in enumerate(output.split(1, -1)):
+            objective, targets, used = self.part(k, y)
+            found.append(
+                [each * used[..., None] for each in objective.derivatives(column, targets)]
+            )
+        gradient, curvature = (torch.cat(each, -1) for each in zip(*found, strict=True))
+        return gradient, curvature
+
+
+@dataclass(frozen=True)
+class Quantiles(_Several):
+    """The summed pinball losses of several quantiles.
+
+    The predictions are the outputs in sorted order, so they never cross. That keeps the
+    constraints and cannot raise the loss (Chernozhukov, Fernandez-Val and Galichon, 2010).
+    """
+
+    name = "quantiles"
+    levels: Sequence[float] = ()
+
+    @classmethod
+    def fit(cls, y: np.ndarray, weight: np.ndarray, quantile: Any, **_: Any) -> Self:
+        levels = [check_number("quantile", level, below=1) for level in quantile]
+        if not levels or levels != sorted(set(levels)):
+            raise InputError(f"quantile is {levels}. List one or more, from lowest to highest.")
+        median = Absolute.fit(y, weight)
+        centres = np.quantile(y, levels, weights=weight, method="inverted_cdf").tolist()
+        return cls(median.centre, median.scale, centres=centres, levels=levels)
+
+    @property
+    def quantiles(self) -> tuple[float, ...]:
+        return tuple(self.levels)
+
+    def linear(self, output: Tensor) -> Tensor:
+        values = output.new_tensor(self.centres) + output.new_tensor(self.scale) * output
+        return values.sort(-1).values
+
+    def __call__(self, output: Tensor, y: Tensor) -> Tensor:
+        shifts = [(centre - self.centre) / self.scale for centre in self.centres]
+        error = y[..., None] - output.new_tensor(shifts) - output
+        return (error.abs() + (2 * output.new_tensor(self.levels) - 1) * error).sum(-1)
+
+    def part(self, output: int, y: Tensor) -> tuple[Objective, Tensor, Tensor]:
+        one = Quantile(self.centres[output], self.scale, self.levels[output])
+        return one.part(0, y - (one.centre - self.centre) / self.scale)
+
+
+@dataclass(frozen=True)
+class Ordinal(_Several):
+    """The log loss of ordered classes 0, 1, ..., `width`, as a continuation-ratio model.
+
+    Output k gives the log odds of passing class k, for a row that reaches it. Prediction k is
+    P(class > k), the product of those chances up to k, so no class has a negative probability.
+    """
+
+    name, link_name = "ordinal", "logit"
+
+    @classmethod
+    def fit(cls, y: np.ndarray, weight: np.ndarray, **_: Any) -> Self:
+        totals = np.bincount(y.astype(int), weight)
+        above = totals[::-1].cumsum()[::-1][1:]
+        return cls(centres=(np.log(above) - np.log(totals[:-1])).tolist())
+
+    def linear(self, output: Tensor) -> Tensor:
+        logs = functional.logsigmoid(output + output.new_tensor(self.centres)).cumsum(-1)
+        return logs - (-logs.expm1()).log()
+
+    def link(self, output: Tensor) -> Tensor:
+        first, *others = (output + output.new_tensor(self.centres)).sigmoid().unbind(-1)
+        products = [first]
+        for chance in others:  # ONNX has no cumulative product
+            products.append(products[-1] * chance)
+        return torch.stack(products, -1)
+
+    def __call__(self, output: Tensor, y: Tensor) -> Tensor:
+        logits = output + output.new_tensor(self.centres)
+        ahead = y[..., None] - output.new_tensor(range(self.width))
+        return (functional.softplus(torch.where(ahead > 0, -logits, logits)) * (ahead >= 0)).sum(-1)
+
+    def part(self, output: int, y: Tensor) -> tuple[Objective, Tensor, Tensor]:
+        return Logistic(self.centres[output]), (y > output).to(y.dtype), y >= output
+
+
+REGRESSION: dict[str, Any] = {
+    kind.name: kind for kind in (Squared, Absolute, Quantile, Poisson, Gamma, Tweedie)
+}
+OBJECTIVES = REGRESSION | {kind.name: kind for kind in (Logistic, Quantiles, Ordinal)}

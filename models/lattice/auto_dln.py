@@ -1,4 +1,4 @@
-"""The default model for tables: a deep lattice network that sizes itself to the data."""
+"""A deep lattice network that sizes itself to the data."""
 
 import math
 from collections.abc import Mapping
@@ -12,6 +12,8 @@ from monoreg.arguments import check_integer, check_number
 from monoreg.layers import Calibrator, Lattice, LinearEmbedding
 from monoreg.layers.lattice import lattice_sizes
 from monoreg.models.assembled import Assembled
+from monoreg.models.fitting.learner import FitContext, Rows
+from monoreg.models.fitting.objectives import Logistic, Objective, Squared
 from monoreg.models.lattice import auto_layout
 from monoreg.models.neural.scaling import Rescale, rows_in_box
 from monoreg.spec.constraints import Constraints
@@ -42,6 +44,7 @@ class AutoLatticeNetwork(Assembled):
         shrinkage: The weight of `regularization()`, a prior that counts for less as rows are
             added. It favours few columns and smooth curves.
         layout: The sizes that were read from `data`. Only saved models need it.
+        context: What an estimator passes, for the rows' weights and the loss.
     """
 
     trainer: ClassVar[Trainer] = Trainer(
@@ -74,6 +77,7 @@ class AutoLatticeNetwork(Assembled):
         keypoints: int = 8,
         shrinkage: float = 1.0,
         layout: Mapping[str, Any] | None = None,
+        context: FitContext | None = None,
     ) -> None:
         super().__init__(
             constraints=constraints,
@@ -92,9 +96,16 @@ class AutoLatticeNetwork(Assembled):
         layout = dict(layout or {})
         self._add_curves(x, signs, layout)
         self._add_ramps(x, layout)
-        noise = self._add_fine_curves(
-            x, None if targets is None else targets[sample], signs, layout
-        )
+        objective: Objective = Squared() if context is None else context.objective
+        fitting = None
+        if context is not None:
+            fitting = Rows(*(each[sample].to(x) for each in context.train))
+        elif targets is not None:
+            y = targets.reshape(-1)[sample].to(x)
+            fitting = Rows(x, y, torch.ones_like(y))
+            if ((y == 0) | (y == 1)).all():
+                objective = Logistic(float(y.mean().logit(1e-6)))
+        noise = self._add_fine_curves(x, fitting, objective, signs, layout)
         self.register_buffer("prior", torch.tensor(shrinkage * noise / len(rows)))
         self._add_lattices(signs)
         self.architecture["layout"] = layout
@@ -170,16 +181,19 @@ class AutoLatticeNetwork(Assembled):
 
     @torch.no_grad()
     def _add_fine_curves(
-        self, x: Tensor, targets: Tensor | None, signs: Tensor, layout: dict[str, Any]
+        self,
+        x: Tensor,
+        rows: Rows | None,
+        objective: Objective,
+        signs: Tensor,
+        layout: dict[str, Any],
     ) -> float:
         """Returns the scale of the loss's noise, against which the prior is weighed."""
         rough, noise = [], 1.0
-        if targets is not None:
-            y = targets.reshape(-1).to(x)
-            residuals = auto_layout.additive_residuals(torch.cat(self._smooth_features(x), 1), y)
-            rough = [j for j in layout["curved"] if auto_layout.is_rough(x[:, j], residuals)]
-            if not ((y == 0) | (y == 1)).all():
-                noise = 2 * float(residuals.square().mean())
+        if rows is not None:
+            features = torch.cat(self._smooth_features(rows.x), 1)
+            gradient, noise = auto_layout.additive_fit(features, rows, objective)
+            rough = [j for j in layout["curved"] if auto_layout.is_rough(rows.x[:, j], gradient)]
         chosen = self._choose("rough", rough, layout)
         most = layout.setdefault("fine_keypoints", auto_layout.fine_keypoints(len(x)))
         self.fine = _calibrator(x[:, chosen], signs[chosen], most) if len(chosen) else None

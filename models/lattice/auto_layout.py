@@ -5,12 +5,15 @@ import torch
 from torch import Tensor
 
 from monoreg.layers.keypoints import quantile_keypoints
+from monoreg.models.fitting.learner import Rows
+from monoreg.models.fitting.objectives import Objective
 
 _RAMP_BUDGET = 400  # ramps over all columns that are not binary
 _MOST_RAMPS = 16
 _MOST_FINE_KEYPOINTS = 128
 _ROUGH = 3.0  # standard deviations by which a column's residuals must exceed noise
 _RIDGE = 10.0
+_NEWTON_STEPS = 3
 
 
 def ramp_edges(data: Tensor) -> list[Tensor]:
@@ -41,16 +44,41 @@ def standard_curve(column: Tensor, keypoints: Tensor) -> Tensor:
     return torch.tensor((values - outputs.mean()) / max(outputs.std(), 0.2))
 
 
-def additive_residuals(features: Tensor, targets: Tensor) -> Tensor:
-    """What a ridge regression on centred features leaves of the targets."""
-    centred = targets - targets.mean()
+def additive_fit(features: Tensor, rows: Rows, objective: Objective) -> tuple[Tensor, float]:
+    """Each row's weighted gradient after a ridge fit on centred features, and the dispersion.
+
+    The dispersion is what the loss must be divided by to be a negative log likelihood: twice the
+    variance for the squared error, 1 for the log loss, and Pearson's estimate for a deviance.
+    """
+    output = torch.zeros_like(rows.y)
+    for step in range(1 if objective.name == "squared" else _NEWTON_STEPS):
+        gradient, curvature = _weighted_derivatives(output, rows, objective)
+        mean = curvature.mean()
+        root = (curvature / mean).sqrt().clamp(min=1e-10)
+        working = root * output - gradient / (mean * root)
+        update = features @ _ridge(features * root[:, None], working) - output
+        update -= (gradient + curvature * update).sum() / curvature.sum()
+        output += update if objective.name == "squared" else update.clamp(-1, 1) / (1 + step / 4)
+    gradient, curvature = _weighted_derivatives(output, rows, objective)
+    if objective.name == "logistic":
+        return gradient, float((rows.weight * curvature).sum() / curvature.sum())
+    return gradient, float(gradient.square().sum() / curvature.sum())
+
+
+def _weighted_derivatives(
+    output: Tensor, rows: Rows, objective: Objective
+) -> tuple[Tensor, Tensor]:
+    gradient, curvature = objective.derivatives(output[:, None], rows.y)
+    return gradient[:, 0] * rows.weight, curvature[:, 0] * rows.weight
+
+
+def _ridge(features: Tensor, targets: Tensor) -> Tensor:
     wide = features.shape[1] > len(features)
     gram = (features @ features.T if wide else features.T @ features).double()
     gram.diagonal().add_(_RIDGE)
     if wide:
-        return _RIDGE * torch.linalg.solve(gram, centred.double()).to(centred)
-    weights = torch.linalg.solve(gram, (features.T @ centred).double())
-    return centred - features @ weights.to(features)
+        return features.T @ torch.linalg.solve(gram, targets.double()).to(features)
+    return torch.linalg.solve(gram, (features.T @ targets).double()).to(features)
 
 
 def fine_keypoints(rows: int) -> int:

@@ -15,6 +15,8 @@ from monoreg.encoding.columns import Category, Column, Ordered
 from monoreg.errors import InputError, require
 from monoreg.layers.base import for_export
 from monoreg.models.estimators.base import MonotoneEstimator
+from monoreg.models.persistence.onnx_kernels import WithPlainActivations, make_runnable
+from monoreg.models.persistence.onnx_trees import fill_trees, with_tree_nodes
 
 _INNER = "monoreg::"
 _UNLISTED = -1.0
@@ -30,7 +32,7 @@ def export_onnx(
     An estimator's graph holds its encoding. It has one input (rows,) for each raw column, under
     that column's name: float64 for numbers (NaN if missing) and dates (days since 1970), strings
     for text ("" if missing). Its one output is `estimator.response`. A level that is not in an
-    ordered column's list gives NaN.
+    ordered column's list gives NaN, as does an exposure that is not above 0.
 
     A network's graph maps "input" to "output". One that has no domain needs an `example` batch.
     """
@@ -38,29 +40,44 @@ def export_onnx(
     require("onnxscript", extra="onnx")
     if isinstance(model, MonotoneEstimator):
         check_is_fitted(model)
-        if not isinstance(model.network_, nn.Module):
-            raise InputError("Only torch networks export to ONNX. Fit the default model instead.")
-        codes = torch.zeros(2, model.n_features_in_, dtype=torch.float64)
-        proto = _with_raw_columns(onnx, _trace(_FromCodes(model), codes), model)
+        codes = torch.ones(2, model.n_features_in_, dtype=torch.float64)
+        network, trees = with_tree_nodes(model.network_)
+        proto = _trace(_FromCodes(model, network), codes)
+        fill_trees(proto, trees)
+        proto = _with_raw_columns(onnx, proto, model)
     else:
-        proto = _trace(model, _example(model) if example is None else example)
+        network, trees = with_tree_nodes(model)
+        proto = _trace(network, _example(model) if example is None else example)
+        fill_trees(proto, trees)
     onnx.checker.check_model(proto)
-    with replacing(path) as scratch:
-        scratch.write_bytes(proto.SerializeToString())
+    content = make_runnable(proto).SerializeToString()
+    try:
+        with replacing(path) as scratch:
+            scratch.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"Cannot write the ONNX file {path}: {error.strerror}.") from error
 
 
 class _FromCodes(nn.Module):
-    def __init__(self, estimator: MonotoneEstimator) -> None:
+    def __init__(self, estimator: MonotoneEstimator, network: nn.Module) -> None:
         super().__init__()
-        self.encoding, self.loss = estimator.encoding_, estimator.loss_
-        self.network = estimator.network_
+        self.network, self.objective = network, estimator.loss_
+        self.expand, self.exposure = estimator.encoding_.expand, estimator.fitted_.exposure
+        columns = enumerate(estimator.encoding_.columns)
+        self.ordered = [position for position, column in columns if isinstance(column, Ordered)]
 
     def forward(self, codes: Tensor) -> Tensor:
-        rows = self.encoding.expand(codes).to(next(self.network.parameters()).dtype)
-        response = self.loss.link(self.network(rows).reshape(-1, 1).double())
-        for position, column in enumerate(self.encoding.columns):
-            if isinstance(column, Ordered):
-                response = torch.where(codes[:, position] == _UNLISTED, math.nan, response)
+        rows = self.expand(codes)
+        outputs = self.network(rows.to(next(self.network.parameters(), rows).dtype))
+        response = self.objective.link(outputs.reshape(-1, self.objective.width).double())
+        refused = [codes[:, position] == _UNLISTED for position in self.ordered]
+        if self.exposure is not None:
+            response = response * codes[:, self.exposure]
+            refused.append(codes[:, self.exposure] <= 0)
+        for mask in refused:
+            response = torch.where(
+                mask if response.ndim == 1 else mask[:, None], math.nan, response
+            )
         return response
 
 
@@ -70,14 +87,15 @@ def _example(network: nn.Module) -> Tensor:
         raise InputError(
             f"To export a {type(network).__name__}, pass a batch of inputs as example."
         )
-    return domain.low.expand(2, -1).to(next(network.parameters()))
+    like = next(network.parameters(), None) if isinstance(network, nn.Module) else None
+    return domain.low.expand(2, -1).to(torch.empty(0) if like is None else like)
 
 
 def _trace(module: nn.Module, example: Tensor) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the exporter's notes on its own internals
         program: Any = torch.onnx.export(
-            for_export(module).cpu(),
+            WithPlainActivations(for_export(module).cpu()).eval(),
             (torch.cat([example[:1]] * 3).cpu(),),
             input_names=["input"],
             output_names=["output"],
@@ -113,14 +131,21 @@ def _with_raw_columns(onnx: Any, proto: Any, estimator: MonotoneEstimator) -> An
     nodes.append(helper.make_node("Concat", coded, [f"{_INNER}input"], axis=1))
     output = "prediction" if "prediction" not in estimator.columns_ else f"{_INNER}prediction"
     nodes += [*graph.node, helper.make_node("Identity", [graph.output[0].name], [output])]
+    fitted = estimator.fitted_
+    shape = ["rows", fitted.objective.width][: len(graph.output[0].type.tensor_type.shape.dim)]
     del graph.node[:], graph.output[:]
     graph.node.extend(nodes)
-    graph.output.append(helper.make_tensor_value_info(output, types.DOUBLE, ["rows"]))
-    proto.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
+    graph.output.append(helper.make_tensor_value_info(output, types.DOUBLE, shape))
+    if all(each.domain != "ai.onnx.ml" for each in proto.opset_import):
+        proto.opset_import.append(helper.make_opsetid("ai.onnx.ml", 2))
     directions = {column.name: column.direction for column in columns if column.direction}
-    helper.set_model_props(
-        proto, {"output": estimator.fitted_.subject, "directions": json.dumps(directions)}
-    )
+    properties = {
+        "directions": directions,
+        "shapes": {column.name: column.shape for column in columns if column.shape},
+        "output_names": fitted.output_names,
+    }
+    encoded = {key: json.dumps(value) for key, value in properties.items()}
+    helper.set_model_props(proto, {"output": fitted.subject} | encoded)
     return proto
 
 

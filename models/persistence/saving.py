@@ -9,11 +9,13 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from datetime import date
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as serialise
@@ -33,7 +35,7 @@ from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
 from monoreg.training.seeding import seeded
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 2**31
 _ESTIMATORS = {kind.__name__: kind for kind in (MonotoneClassifier, MonotoneRegressor)}
 _NOT_SAVED = ("model", "penalty", "trainer", "random_state")
@@ -44,15 +46,7 @@ def save(model: MonotoneEstimator | Assembled, path: str | os.PathLike[str]) -> 
     description, network = {}, model
     if isinstance(model, MonotoneEstimator):
         description["estimator"], network = _describe_estimator(model), model.network_
-    if not isinstance(network, Assembled | BoostedTrees):
-        raise InputError(
-            f"Cannot save a {type(network).__name__}: a model file holds no code, so the network "
-            "must subclass monoreg.models.Assembled. Or save its state_dict yourself."
-        )
-    description["network"] = {
-        "class": _name(type(network)),
-        "arguments": _pack(network.architecture),
-    }
+    description["network"] = _describe_network(network)
     state = network.state_dict() if isinstance(network, nn.Module) else {}
     tensors = {key: value.detach().cpu().contiguous().clone() for key, value in state.items()}
     text = json.dumps(description)
@@ -137,15 +131,28 @@ def _descendants(kind: type[Any]) -> Iterator[type]:
         yield from _descendants(child)
 
 
-def _build_network(entry: dict[str, Any], tensors: dict[str, Tensor]) -> Any:
+def _describe_network(network: Any) -> dict[str, Any]:
+    if not isinstance(network, Assembled | BoostedTrees):
+        raise InputError(
+            f"Cannot save a {type(network).__name__}: a model file holds no code, so the network "
+            "must subclass monoreg.models.Assembled. Or save its state_dict yourself."
+        )
+    return {"class": _name(type(network)), "arguments": _pack(network.architecture)}
+
+
+def _construct(entry: dict[str, Any]) -> Any:
     known = {_name(kind): kind for kind in (BoostedTrees, *_descendants(Assembled))}
     if entry["class"] not in known:
         raise InputError(
             f"The file holds a {entry['class']}, which is not a model that monoreg knows. Loading "
             "imports nothing: if the class is yours, import it first."
         )
+    return known[entry["class"]](**_unpack(entry["arguments"]))
+
+
+def _build_network(entry: dict[str, Any], tensors: dict[str, Tensor]) -> Any:
     with seeded(0):
-        network = known[entry["class"]](**_unpack(entry["arguments"]))
+        network = _construct(entry)
     if isinstance(network, nn.Module):
         for key, _ in islice(network.named_parameters(), 1):
             network.to(tensors[key].dtype)
@@ -168,11 +175,17 @@ def _describe_estimator(estimator: MonotoneEstimator) -> dict[str, Any]:
         "encoding": estimator.encoding_.to_json(),
         "named": hasattr(estimator, "feature_names_in_"),
         "loss": {"name": estimator.loss_.name, **asdict(estimator.loss_)},
+        "reference": _without_nan(estimator.fitted_.reference),
+        "reading": estimator.fitted_.reading,
     }
     if isinstance(estimator, MonotoneClassifier):
         entry["classes"] = _pack(estimator.classes_)
         entry["positive_class"] = _pack(estimator.positive_class_)
     return entry
+
+
+def _without_nan(codes: np.ndarray | None) -> Any:
+    return None if codes is None else np.where(np.isnan(codes), None, codes.astype(object)).tolist()
 
 
 def _build_estimator(entry: dict[str, Any], network: Any) -> MonotoneEstimator:
@@ -183,17 +196,27 @@ def _build_estimator(entry: dict[str, Any], network: Any) -> MonotoneEstimator:
         estimator.classes_ = np.array(entry["classes"], object if type(positive) is str else None)
         classes = sorted(entry["classes"], key=lambda each: each == positive)
     encoding = Encoding.from_json(entry["encoding"])
-    return estimator.set_fitted(FittedModel(encoding, objective, network, entry["named"], classes))
+    fitted = FittedModel(encoding, objective, network, entry["named"], classes)
+    if entry.get("reference") is not None:
+        fitted.reference = np.array(entry["reference"], dtype=np.float64)
+    fitted.reading = entry.get("reading")
+    return estimator.set_fitted(fitted)
 
 
 def _pack(value: Any) -> Any:
     """JSON values. Every object has one key, which says what it stands for."""
     if value is None or isinstance(value, str | int | float):
         return value
+    if value is pd.NA:
+        return None
+    if isinstance(value, date | np.datetime64):
+        return str(value)
     if isinstance(value, Constraints):
-        return {"constraints": _pack([value.increasing, value.decreasing])}
+        return {"constraints": value.to_dict()}
     if isinstance(value, Domain):
-        return {"domain": _pack([value.low, value.high, value.names, value.discrete])}
+        return {"domain": value.to_dict()}
+    if isinstance(value, nn.Module | BoostedTrees):
+        return {"model": _describe_network(value)}
     if isinstance(value, Mapping):
         return {"mapping": _pack(list(value.items()))}
     if hasattr(value, "tolist"):
@@ -205,7 +228,13 @@ def _pack(value: Any) -> Any:
 
 def _unpack(value: Any) -> Any:
     match value:
-        case {"constraints": [increasing, decreasing]}:
+        case {"constraints": dict(data)}:
+            return Constraints.from_dict(data)
+        case {"domain": dict(data)}:
+            return Domain.from_dict(data)
+        case {"model": entry}:
+            return _construct(entry)
+        case {"constraints": [increasing, decreasing]}:  # format 1, as is the next
             return Constraints(increasing, decreasing)
         case {"domain": [low, high, names, discrete]}:
             return Domain(low, high, names=names, discrete=_unpack(discrete))

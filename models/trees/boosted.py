@@ -1,30 +1,62 @@
 """Monotone LightGBM, tuned on validation rows: the peer that our models are set against."""
 
+import sys
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from monoreg.arguments import check_integer
+from monoreg.arguments import check_integer, check_number
+from monoreg.encoding.expansion import Input
 from monoreg.errors import InputError, require
-from monoreg.models.fitting.learner import Rows
-from monoreg.models.fitting.objectives import Objective
+from monoreg.models.fitting.learner import FitContext, Learner, Rows
+from monoreg.models.fitting.objectives import Objective, Tweedie
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
 
-_OBJECTIVES = {"squared": "l2", "poisson": "poisson", "logistic": "binary"}
+_OBJECTIVES = {
+    "squared": "l2",
+    "poisson": "poisson",
+    "gamma": "gamma",
+    "tweedie": "tweedie",
+    "logistic": "binary",
+}
+_TUNED = ("num_leaves", "min_data_in_leaf", "feature_fraction", "cat_smooth")
+_FIRST_SETTINGS = (
+    (31, 20, 0.6, 10),
+    (8, 20, 0.4, 50),
+    (4, 10, 0.6, 10),
+    (16, 5, 0.8, 10),
+    (31, 50, 0.8, 100),
+    (96, 20, 0.6, 30),
+)
+_MOST_ROUNDS, _PATIENCE = 2500, 40
+_MANY_ROWS = 85_000  # From here on the learning rate is doubled.
+_REFIT_ROUNDS = 1.1  # More rows bear more rounds.
 
 
-class BoostedTrees:
+class BoostedTrees(Learner):
     """Gradient-boosted trees with LightGBM's monotone constraints; an estimator's ``model``.
 
-    ``fit`` grows ``trials`` boosters, each stopped early on the validation rows, and keeps the
-    best. The first three settings are fixed and the others drawn at random. Calling the model
-    maps (rows, features) to (rows, 1) as an array. It is no torch module, so a penalty cannot
-    train it and an audit can only search it.
+    It grows ``trials`` boosters, each stopped early on the validation rows. The first six
+    settings are fixed and the others drawn at random. With ``refit``, the best is grown again on
+    the training and validation rows together. Text columns are LightGBM's own categories.
+
+    Calling the model maps (rows, features) to (rows, 1) as an array. It is no torch module, so a
+    penalty cannot train it.
+
+    >>> from functools import partial
+    >>> from monoreg.models import MonotoneRegressor
+    >>> x = np.arange(200.0)[:, None]
+    >>> model = MonotoneRegressor(increasing=[0], model=partial(BoostedTrees, trials=1))
+    >>> model.fit(x, x[:, 0] > 99).predict([[0], [1000]]).round().astype(int).tolist()
+    [0, 1]
     """
+
+    level_codes = True
 
     def __init__(
         self,
@@ -34,6 +66,7 @@ class BoostedTrees:
         data: Tensor | None = None,
         trials: int = 12,
         learning_rate: float = 0.05,
+        refit: bool = True,
         booster: str | None = None,
     ) -> None:
         require("lightgbm", extra="lightgbm")
@@ -41,79 +74,128 @@ class BoostedTrees:
             "constraints": constraints,
             "domain": domain,
             "trials": check_integer("trials", trials),
-            "learning_rate": learning_rate,
+            "learning_rate": check_number("learning_rate", learning_rate),
+            "refit": refit,
             "booster": booster,
         }
 
-    def fit(self, train: Rows, validation: Rows, loss: Objective, seed: int) -> None:
-        """Tune and keep the booster with the least validation loss."""
+    @classmethod
+    def learn(cls, context: FitContext, **options: Any) -> Self:
+        model = cls(context.constraints, context.domain, **options)
+        model.fit(
+            context.train, context.validation, context.objective, context.seed, context.inputs
+        )
+        return model
+
+    def fit(
+        self,
+        train: Rows,
+        validation: Rows,
+        loss: Objective,
+        seed: int,
+        inputs: Sequence[Input] = (),
+    ) -> None:
+        """Tune, and keep the booster with the least validation loss."""
         lightgbm = require("lightgbm", extra="lightgbm")
-        given = self.architecture
-        if loss.name not in _OBJECTIVES:
-            raise InputError(
-                f"LightGBM cannot keep constraints under the {loss.name} loss. Use another model."
+        shared = self._parameters(loss, len(train.y), seed)
+        fitting = _dataset([train], loss, inputs, shared)
+        held = _dataset([validation], loss, inputs, shared, fitting)
+
+        def trial(settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+            stopping = lightgbm.early_stopping(_PATIENCE, verbose=False)
+            grown = lightgbm.train(
+                shared | settings, fitting, _MOST_ROUNDS, [held], callbacks=[stopping]
             )
-        shared = {
-            "objective": _OBJECTIVES[loss.name],
-            "monotone_constraints": given["constraints"].directions(given["domain"]),
-            # "advanced" fits a little more freely, but is known to break the constraints.
-            "monotone_constraints_method": "intermediate",
-            "learning_rate": given["learning_rate"],
-            "feature_pre_filter": False,
-            "deterministic": True,
-            "force_col_wise": True,
-            "num_threads": torch.get_num_threads(),
-            "seed": seed,
-            "verbosity": -1,
-        }
-        start = loss.centre if loss.link_name == "logit" else 0.0
-        fitting, held = (
-            lightgbm.Dataset(
-                x.numpy(), y.numpy(), weight=w.numpy(), init_score=np.full(len(y), start)
-            )
-            for x, y, w in (train, validation)
+            return grown, settings
+
+        tried = _settings(self.architecture["trials"], len(train.y), np.random.default_rng(seed))
+        best, settings = min(
+            map(trial, tried), key=lambda t: min(t[0].best_score["valid_0"].values())
         )
-        boosters = (
-            lightgbm.train(
-                shared | settings,
-                fitting,
-                num_boost_round=3000,
-                valid_sets=[held],
-                callbacks=[lightgbm.early_stopping(40, verbose=False)],
-            )
-            for settings in _settings(given["trials"], len(train.y), np.random.default_rng(seed))
-        )
-        best = min(boosters, key=lambda booster: min(booster.best_score["valid_0"].values()))
-        given["booster"] = best.model_to_string()
-        vars(self).pop("_booster", None)
+        self._keep(best)
+        self.validation_outputs = torch.from_numpy(self(validation.x))
+        if self.architecture["refit"] and validation is not train:
+            both = _dataset([train, validation], loss, inputs, shared)
+            rounds = int(best.best_iteration * _REFIT_ROUNDS) + 1
+            self._keep(lightgbm.train(shared | settings, both, rounds))
+
+    @cached_property
+    def booster(self) -> Any:
+        """The `lightgbm.Booster`, whose raw score is this model's output."""
+        return require("lightgbm", extra="lightgbm").Booster(model_str=self.architecture["booster"])
 
     @property
     def leaves(self) -> int:
         """The number of learned values."""
-        return sum(tree["num_leaves"] for tree in self._booster.dump_model()["tree_info"])
+        return sum(tree["num_leaves"] for tree in self.booster.dump_model()["tree_info"])
 
     def __call__(self, rows: Any) -> np.ndarray:
         inputs = np.asarray(rows, dtype=np.float32)
-        threads = torch.get_num_threads()
-        return self._booster.predict(inputs, raw_score=True, num_threads=threads)[:, None]
+        return self.booster.predict(inputs, raw_score=True, num_threads=_threads())[:, None]
 
-    @cached_property
-    def _booster(self) -> Any:
-        return require("lightgbm", extra="lightgbm").Booster(model_str=self.architecture["booster"])
+    def _keep(self, booster: Any) -> None:
+        self.architecture["booster"] = booster.model_to_string()
+        vars(self).pop("booster", None)
+
+    def _parameters(self, loss: Objective, rows: int, seed: int) -> dict[str, Any]:
+        if loss.name not in _OBJECTIVES:
+            raise InputError(
+                f"LightGBM cannot keep constraints under the {loss.name} loss. Use another model."
+            )
+        given = self.architecture
+        parameters = {
+            "objective": _OBJECTIVES[loss.name],
+            "monotone_constraints": given["constraints"].directions(given["domain"]),
+            # "advanced" fits a little more freely, but is known to break the constraints.
+            "monotone_constraints_method": "intermediate",
+            "learning_rate": given["learning_rate"] * (2 if rows >= _MANY_ROWS else 1),
+            "min_data_per_group": 20,
+            "feature_pre_filter": False,
+            "deterministic": True,
+            "force_col_wise": True,
+            "num_threads": _threads(),
+            "seed": seed % 2**31,
+            "verbosity": -1,
+        }
+        if isinstance(loss, Tweedie) and loss.name == "tweedie":
+            parameters["tweedie_variance_power"] = loss.power
+        return parameters
+
+
+def _threads() -> int:
+    # On macOS, LightGBM's and torch's OpenMP runtimes crash each other (pytorch#191933).
+    return 1 if sys.platform == "darwin" else torch.get_num_threads()
+
+
+def _dataset(
+    parts: list[Rows],
+    loss: Objective,
+    inputs: Sequence[Input],
+    parameters: dict[str, Any],
+    reference: Any = None,
+) -> Any:
+    x, y, weight = (torch.cat(each).numpy() for each in zip(*parts, strict=True))
+    # Trees split on the levels themselves. LightGBM ignores a constant column.
+    x[:, [j for j, each in enumerate(inputs) if each.kind == "effect"]] = 0
+    return require("lightgbm", extra="lightgbm").Dataset(
+        x,
+        y,
+        reference=reference,
+        weight=weight,
+        init_score=np.full(len(y), loss.centre if loss.link_name == "logit" else 0.0),
+        categorical_feature=[j for j, each in enumerate(inputs) if each.kind == "code"],
+        params=parameters,
+    )
 
 
 def _settings(trials: int, rows: int, random: np.random.Generator) -> list[dict[str, Any]]:
     def log_uniform(low: float, high: float) -> float:
         return float(np.exp(random.uniform(np.log(low), np.log(high))))
 
-    largest_leaf = float(np.clip(rows / 8, 3, 200))
+    largest_leaf = int(np.clip(rows / 8, 3, 200))
     fixed = [
-        {
-            "num_leaves": leaves,
-            "min_data_in_leaf": int(min(20, largest_leaf)),
-            "feature_fraction": share,
-        }
-        for leaves, share in ((31, 0.6), (12, 0.3), (4, 0.6))
+        dict(zip(_TUNED, (leaves, min(least, largest_leaf), *rest), strict=True))
+        for leaves, least, *rest in _FIRST_SETTINGS
     ]
     drawn = [
         {
@@ -123,6 +205,7 @@ def _settings(trials: int, rows: int, random: np.random.Generator) -> list[dict[
             "bagging_fraction": random.choice([0.6, 0.8, 1.0, 1.0]),
             "bagging_freq": 1,
             "lambda_l2": log_uniform(0.01, 30),
+            "cat_smooth": log_uniform(5, 200),
         }
         for _ in range(trials - len(fixed))
     ]

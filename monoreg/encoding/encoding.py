@@ -2,36 +2,29 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from pandas.api import types
 from torch import Tensor
 
-from monoreg.encoding.cells import (
-    as_days,
-    as_labels,
-    as_numbers,
-    holds_dates,
-    label_of,
-    parse_numbers,
-)
-from monoreg.encoding.columns import KINDS, Category, Column, Date, Number, Ordered, ranks
+from monoreg.encoding.columns import FEWEST_FOR_DRIFT, KINDS, Category, Column
+from monoreg.encoding.effects import cross_fitted, effective, standardised
+from monoreg.encoding.expansion import Expansion, Input
+from monoreg.encoding.inference import Declared, fit_column, refuse_over
 from monoreg.errors import InputError, suggest
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
 
 MAX_COLUMNS = 5_000
 MAX_INPUTS = 20_000
-MAX_LEVELS = 100_000
-_INDICATORS = 24  # most levels of one column that get an input of their own
-_PRIOR_ROWS = 20.0  # a level's effect is shrunk as if it had this many more average rows
-_FOLDS = 10
+_CHUNK_CELLS = 2**18
+
+Features = Iterable[Hashable] | Hashable
 
 
 @dataclass(frozen=True)
@@ -45,50 +38,64 @@ class Encoding:
         cls,
         frame: pd.DataFrame,
         target: np.ndarray,
+        weight: np.ndarray | None = None,
         *,
-        increasing: Iterable[Hashable] = (),
-        decreasing: Iterable[Hashable] = (),
-        ordered: Mapping[Any, Sequence[Hashable]] | None = None,
+        level_codes: bool = False,
+        **declared: Any,
     ) -> Encoding:
         """Learn each column's kind, range and levels from the training rows.
 
-        Columns are given by name, or by position if an integer. The output rises along each
-        list in ``ordered``, unless that column is also in ``decreasing``.
+        `declared` are the arguments of `declarations`. With `level_codes`, each unordered text
+        column gives its code in place of indicators.
         """
-        frame = _named(frame)
-        names = list(frame.columns)
-        _refuse_over(len(names), MAX_COLUMNS, "columns")
-        orders = {find_column(key, names): levels for key, levels in (ordered or {}).items()}
-        directions = dict.fromkeys(orders, 1) | _directions(increasing, decreasing, names)
-        encoding = cls(
-            [_fit(frame[name], target, directions.get(name, 0), orders.get(name)) for name in names]
-        )
-        _refuse_over(len(encoding.domain), MAX_INPUTS, "inputs once its text columns are expanded")
+        frame = named(frame)
+        refuse_over(frame.shape[1], MAX_COLUMNS, "columns")
+        weight = np.ones(len(frame)) if weight is None else effective(weight)
+        target = standardised(target, weight)
+        columns = [
+            fit_column(frame[name], each, target, weight)
+            for name, each in declarations(list(frame.columns), **declared).items()
+        ]
+        if level_codes:
+            columns = [
+                replace(c, coded=True, shares=[]) if isinstance(c, Category) else c for c in columns
+            ]
+        encoding = cls(columns)
+        refuse_over(len(encoding.inputs), MAX_INPUTS, "inputs once its text columns are expanded")
+        if not encoding.inputs:
+            raise InputError("The table has no column besides the exposure. Add a feature.")
         return encoding
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """The raw columns' names."""
         return [column.name for column in self.columns]
 
+    @cached_property
+    def inputs(self) -> list[Input]:
+        """The network's inputs, in order."""
+        return [each for column in self.columns for each in column.inputs()]
+
     @property
     def domain(self) -> Domain:
         """The box of the network's inputs. Every encoded row lies inside it."""
-        inputs = [entry for column in self.columns for entry in column.inputs()]
-        names, low, high = zip(*inputs, strict=True)
-        return Domain(np.array(low, np.float32), np.array(high, np.float32), names=_distinct(names))
+        low, high = np.array([(each.low, each.high) for each in self.inputs], np.float32).T
+        codes = {j: range(int(e.high) + 1) for j, e in enumerate(self.inputs) if e.kind == "code"}
+        return Domain(low, high, names=_distinct(e.name for e in self.inputs), discrete=codes)
 
     @property
     def constraints(self) -> Constraints:
         """The constraints on the network's inputs."""
-        directions: list[int] = []
-        for column in self.columns:
-            directions += [column.direction] + [0] * (len(column.inputs()) - 1)
-        return Constraints.from_directions(directions)
+        return Constraints.from_directions(each.direction for each in self.inputs)
+
+    @property
+    def chunk_rows(self) -> int:
+        """How many rows to expand at a time, for bounded memory."""
+        return min(8192, max(256, _CHUNK_CELLS // len(self.inputs)))
 
     def read(self, frame: pd.DataFrame) -> np.ndarray:
         """The codes (rows, columns) of a frame. Columns are found by name; others are ignored."""
-        frame = _named(frame)
+        frame = named(frame)
         absent = [name for name in self.names if name not in frame.columns]
         if absent:
             others = [name for name in frame.columns if name not in self.names]
@@ -97,33 +104,65 @@ class Encoding:
                 f"The table lacks the column {', '.join(map(repr, absent[:10]))}, which the model "
                 f"was fitted on.{hint}"
             )
-        return np.stack([column.read(frame[column.name]) for column in self.columns], axis=1)
+        codes = np.empty((len(frame), len(self.columns)))
+        for position, column in enumerate(self.columns):
+            codes[:, position] = column.read(frame[column.name])
+        return codes
+
+    def read_few(self, x: Any, by_name: bool) -> np.ndarray | None:
+        """The codes of a few rows of plain cells, without the cost that pandas has for a column.
+
+        None if `x` needs `read`: it is long, or has something to convert, refuse or warn of.
+        """
+        is_frame = isinstance(x, pd.DataFrame)
+        if not (is_frame or type(x) is np.ndarray) or x.ndim != 2:
+            return None
+        if not 0 < len(x) < FEWEST_FOR_DRIFT:
+            return None
+        names = [str(name) for name in x.columns.tolist()] if is_frame and by_name else self.names
+        place = {name: position for position, name in enumerate(names)}
+        if len(place) != x.shape[1] or not all(name in place for name in self.names):
+            return None
+        if not is_frame and x.dtype.kind not in "biufOU":
+            return None
+        rows = (x.to_numpy(dtype=object) if is_frame else x).tolist()
+        codes = [[c.code_of(row[place[c.name]]) for c in self.columns] for row in rows]
+        return None if any(None in row for row in codes) else np.array(codes, dtype=np.float64)
 
     def write(self, codes: np.ndarray) -> pd.DataFrame:
         """The frame that these codes stand for."""
         cells = zip(self.columns, codes.T, strict=True)
         return pd.DataFrame({column.name: column.write(values) for column, values in cells})
 
-    def expand(self, codes: Tensor) -> Tensor:
-        """Map float64 codes (rows, columns) to the network's float32 inputs."""
-        cells = zip(self.columns, codes.unbind(1), strict=True)
-        return torch.cat([column.expand(values).float() for column, values in cells], dim=1)
+    @cached_property
+    def expand(self) -> Expansion:
+        """Maps float64 codes (rows, columns) to the network's float32 inputs."""
+        return Expansion(self.inputs, self.names)
 
-    def expand_training(self, codes: np.ndarray, target: np.ndarray) -> Tensor:
-        """Like ``expand``, but no row's own target enters the level effects that it is given."""
-        rows = self.expand(torch.from_numpy(codes))
-        folds = np.random.default_rng(0).permutation(len(codes)) % _FOLDS
-        standard = _standardised(target)
-        end = 0
-        for column, values in zip(self.columns, codes.T, strict=True):
-            end += len(column.inputs())
-            if isinstance(column, Category) and column.effects:
-                levels, (_, low, high) = values.astype(int), column.inputs()[-1]
-                for held in (folds == fold for fold in range(_FOLDS)):
-                    effects = _effects(levels[~held], standard[~held], len(column.levels))
-                    rows[held, end - 1] = torch.tensor(
-                        effects[levels[held]].clip(low, high)
-                    ).float()
+    def expand_rows(self, codes: np.ndarray) -> Tensor:
+        """`expand` for any number of rows, in bounded further memory."""
+        rows = torch.empty(len(codes), len(self.inputs), dtype=torch.float32, device="cpu")
+        chunks = (each.split(self.chunk_rows) for each in (torch.from_numpy(codes), rows))
+        for chunk, inputs in zip(*chunks, strict=True):
+            inputs.copy_(self.expand(chunk))
+        return rows
+
+    def expand_training(
+        self,
+        codes: np.ndarray,
+        target: np.ndarray,
+        weight: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
+    ) -> Tensor:
+        """Like `expand`, but no row's own target, or its group's, enters its level effects."""
+        rows = self.expand_rows(codes)
+        weight = np.ones(len(codes)) if weight is None else effective(weight)
+        target = standardised(target, weight)
+        for position, each in enumerate(self.inputs):
+            if each.kind == "effect":
+                levels = codes[:, self.names.index(each.column)].astype(int)
+                effects = cross_fitted(levels, target, weight, groups)
+                rows[:, position] = torch.from_numpy(effects.clip(each.low, each.high))
         return rows
 
     def to_json(self) -> list[dict[str, Any]]:
@@ -136,117 +175,49 @@ class Encoding:
         return cls([KINDS[entry.pop("kind")](**entry) for entry in map(dict, entries)])
 
 
-def _fit(
-    cells: pd.Series, target: np.ndarray, direction: int, order: Sequence[Hashable] | None
-) -> Column:
-    categorical = isinstance(cells.dtype, pd.CategoricalDtype)
-    if order is None and direction and categorical and cells.cat.ordered:
-        order = list(cells.cat.categories)
-    if order is not None:
-        return _fit_ordered(cells, direction, order)
-    if types.is_numeric_dtype(cells) or types.is_timedelta64_dtype(cells):
-        return _fit_number(cells, direction)
-    if not categorical and holds_dates(cells):
-        return Date(**_summary(cells, as_days(cells), direction))
-    if (direction or not categorical) and _meant_as_numbers(cells, bool(direction)):
-        return _fit_number(cells, direction)
-    if direction:
-        raise InputError(
-            f"Column {cells.name!r} holds text, so it has no direction. List its levels from "
-            f"lowest output to highest: ordered={{{cells.name!r}: [...]}}."
+def declarations(
+    names: list[str],
+    *,
+    increasing: Features = None,
+    decreasing: Features = None,
+    valley: Features = None,
+    peak: Features = None,
+    ordered: Mapping[Any, Sequence[Hashable]] | None = None,
+    special: Mapping[Any, Any] | None = None,
+    exposure: Hashable = None,
+) -> dict[str, Declared]:
+    """What an estimator's arguments say of each column. They give it by name or by position.
+
+    The output rises along each list in `ordered`, unless that column has another constraint.
+    """
+    roles: dict[str, str] = {}
+    lists = {"increasing": increasing, "decreasing": decreasing, "valley": valley, "peak": peak}
+    for role, features in (lists | {"exposure": exposure}).items():
+        for name in (find_column(feature, names) for feature in _listed(features)):
+            if roles.setdefault(name, role) != role:
+                raise InputError(f"Column {name!r} is both {roles[name]} and {role}; keep one.")
+    orders, codes = _by_column("ordered", ordered, names), _by_column("special", special, names)
+    declared = {}
+    for name in names:
+        role = roles.get(name, "increasing" if name in orders else "free")
+        if role == "exposure" and (name in orders or name in codes):
+            raise InputError(f"The exposure {name!r} can have no order and no special codes.")
+        declared[name] = Declared(
+            direction={"increasing": 1, "decreasing": -1}.get(role, 0),
+            shape=role if role in ("valley", "peak") else None,
+            order=orders.get(name),
+            special=_listed(codes.get(name)),
+            exposure=role == "exposure",
         )
-    return _fit_category(cells, target)
+    return declared
 
 
-def _meant_as_numbers(cells: pd.Series, constrained: bool) -> bool:
-    """Whether a column of text or objects is numbers, perhaps with a few spoilt cells."""
-    if types.infer_dtype(cells) in ("boolean", "integer", "floating", "mixed-integer-float"):
-        return True
-    distinct = as_labels(cells).cat.categories.to_series()
-    numeric = np.isfinite(parse_numbers(distinct)) & ~distinct.str.match(r"0\d").to_numpy(bool)
-    if constrained:
-        return bool(numeric.sum() * 2 > len(distinct))
-    return len(distinct) > 10 and bool(numeric.mean() > 0.9)
-
-
-def _summary(cells: pd.Series, codes: np.ndarray, direction: int) -> dict[str, Any]:
-    present = codes[~np.isnan(codes)]
-    low, fill, high = (
-        np.quantile(present, [0, 0.5, 1], method="lower") if len(present) else (0, 0, 0)
-    )
-    return {
-        "name": cells.name,
-        "direction": direction,
-        "low": float(low),
-        "high": float(high),
-        "fill": float(fill),
-        "offset": float(fill) if abs(fill) > 1e3 * (high - low) > 0 else 0.0,
-        "flags_missing": len(present) < len(codes),
-    }
-
-
-def _fit_number(cells: pd.Series, direction: int) -> Number:
-    codes = as_numbers(cells)
-    distinct = np.unique(codes)
-    counts_rows = np.ptp(distinct) < 2 * len(codes) and (distinct % 1 == 0).all()
-    named_as_id = str(cells.name).lower().replace(" ", "_").split("_")[-1] in ("id", "key")
-    if not direction and len(distinct) == len(codes) and (counts_rows or named_as_id):
-        _warn_of_identifier(cells)
-    return Number(**_summary(cells, codes, direction))
-
-
-def _fit_ordered(cells: pd.Series, direction: int, order: Sequence[Hashable]) -> Ordered:
-    levels = [] if isinstance(order, str) else [label_of(level) for level in order]
-    if len(set(levels) - {""}) < max(2, len(levels)):
-        raise InputError(
-            f"The order of column {cells.name!r} must list two or more levels, each once; "
-            f"got {order!r}."
-        )
-    _refuse_over(len(levels), MAX_LEVELS, f"levels in column {cells.name!r}")
-    column = Ordered(**_summary(cells, ranks(cells, levels), direction), levels=levels)
-    return replace(column, low=0.0, high=len(levels) - 1.0, offset=0.0)
-
-
-def _fit_category(cells: pd.Series, target: np.ndarray) -> Category:
-    labels = as_labels(cells).cat.add_categories("").fillna("")
-    counts = labels.cat.remove_unused_categories().value_counts()
-    _refuse_over(len(counts), MAX_LEVELS, f"levels in column {cells.name!r}")
-    if len(counts) > 0.95 * len(cells):
-        _warn_of_identifier(cells)
-    levels = sorted(counts.index, key=lambda level: (-counts[level], level))
-    shares = counts[levels].to_numpy() / len(cells)
-    if len(levels) <= _INDICATORS:
-        return Category(
-            str(cells.name), levels, shares[: 1 if len(levels) == 2 else None].tolist(), []
-        )
-    common = shares[:_INDICATORS][shares[:_INDICATORS] >= max(0.01, 10 / len(cells))]
-    positions = labels.cat.set_categories(levels).cat.codes.to_numpy()
-    effects = _effects(positions, _standardised(target), len(levels))
-    return Category(str(cells.name), levels, common.tolist(), effects.tolist())
-
-
-def _standardised(target: np.ndarray) -> np.ndarray:
-    return (target - target.mean()) / (target.std() or 1.0)
-
-
-def _effects(levels: np.ndarray, target: np.ndarray, count: int) -> np.ndarray:
-    return np.bincount(levels, target, count) / (np.bincount(levels, None, count) + _PRIOR_ROWS)
-
-
-def _warn_of_identifier(cells: pd.Series) -> None:
-    if len(cells) >= 30:
-        warnings.warn(
-            f"Column {cells.name!r} looks like an identifier: nearly every row has a value of "
-            "its own. Leave it out unless it says something about new rows.",
-            stacklevel=2,
-        )
-
-
-def _named(frame: pd.DataFrame) -> pd.DataFrame:
+def named(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with distinct strings for column names."""
     names = pd.Index([str(name) for name in frame.columns])
     if names.has_duplicates:
         raise InputError(f"Two columns are named {names[names.duplicated()][0]!r}; rename one.")
-    return frame.set_axis(names, axis=1)
+    return frame if names.equals(frame.columns) else frame.set_axis(names, axis=1)
 
 
 def find_column(feature: Hashable, names: list[str]) -> str:
@@ -262,18 +233,16 @@ def find_column(feature: Hashable, names: list[str]) -> str:
     return str(feature)
 
 
-def _directions(
-    increasing: Iterable[Hashable], decreasing: Iterable[Hashable], names: list[str]
-) -> dict[str, int]:
-    rising, falling = (
-        {find_column(feature, names) for feature in ([given] if np.isscalar(given) else given)}
-        for given in (increasing, decreasing)
-    )
-    if rising & falling:
-        raise InputError(
-            f"Column {min(rising & falling)!r} is both increasing and decreasing; keep one."
-        )
-    return dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
+def _listed(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def _by_column(argument: str, given: Any, names: list[str]) -> dict[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InputError(f"{argument} is {given!r}. Give a dict with a list for each column.")
+    return {find_column(key, names): value for key, value in (given or {}).items()}
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
@@ -284,11 +253,3 @@ def _distinct(names: Iterable[str]) -> list[str]:
             name += "'"
         taken[name] = None
     return list(taken)
-
-
-def _refuse_over(count: int, limit: int, what: str) -> None:
-    if count > limit:
-        raise InputError(
-            f"The table has {count:,} {what}, and the limit is {limit:,}. "
-            "Leave out identifiers and free text."
-        )

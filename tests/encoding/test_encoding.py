@@ -7,6 +7,7 @@ import torch
 from messy_table import CONSTRAINTS, GRADES, loans
 
 from monoreg.encoding import encoding as module
+from monoreg.encoding import inference
 from monoreg.encoding.encoding import Encoding
 from monoreg.errors import InputError
 
@@ -167,7 +168,7 @@ def test_missing_and_repeated_columns(fitted):
 
 @pytest.mark.parametrize("limit", ["MAX_COLUMNS", "MAX_INPUTS", "MAX_LEVELS"])
 def test_limits(fitted, monkeypatch, limit):
-    monkeypatch.setattr(module, limit, 5)
+    monkeypatch.setattr(inference if limit == "MAX_LEVELS" else module, limit, 5)
     with pytest.raises(InputError, match="the limit is 5"):
         fit(fitted[1])
 

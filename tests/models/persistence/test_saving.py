@@ -140,7 +140,7 @@ def test_a_flipped_bit_is_found(path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": "2"}, "format 2, which is newer.*Upgrade"),
+        ({"format": "3"}, "format 3, which is newer.*Upgrade"),
         ({"format": "pt"}, "save did not write it"),
         ({"network": {"class": "this.Model"}}, "this.Model, which is not a model"),
         ({"network": {"class": "MLP"}}, "does not describe a valid model"),
