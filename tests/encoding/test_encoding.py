@@ -8,6 +8,7 @@ from messy_table import CONSTRAINTS, GRADES, loans
 
 from monoreg.encoding import encoding as module
 from monoreg.encoding import inference
+from monoreg.encoding.columns import DriftWarning
 from monoreg.encoding.encoding import Encoding
 from monoreg.errors import InputError
 
@@ -180,3 +181,61 @@ def test_a_level_in_another_case_is_that_level_unless_two_fit():
     np.testing.assert_array_equal(encoding.read(respelled), encoding.read(frame))
     with pytest.warns(UserWarning, match="did not see, such as 'Us'"):
         assert np.isnan(encoding.read(pd.DataFrame({"town": ["Us"]}))).all()
+
+
+@pytest.mark.parametrize(
+    ("trained", "asked"),
+    [
+        ([1.0, 2.5], ["1.0", "2.50"]),
+        (["1.0", "2.0"], [1, 2]),
+        ([0.1, 0.7], np.float32([0.1, 0.7])),
+        (np.float32([0.1, 0.7]), ["0.1", "0.7"]),
+        (["01653", "02000"], [1653, 2000]),
+        ([False, True], [0, 1]),
+    ],
+)
+def test_a_level_is_the_same_however_its_number_is_spelled(trained, asked):
+    frame = pd.DataFrame({"kind": pd.Categorical(trained)})
+    for encoding in (fit(frame), fit(frame, ordered={"kind": list(trained)})):
+        assert encoding.read(pd.DataFrame({"kind": asked})).tolist() == [[0], [1]]
+
+
+def test_special_codes_leave_the_range_and_the_order():
+    frame = pd.DataFrame({"late": [0, 2, 4, -9.9, np.nan], "grade": [*"ABBA", "unrated"]})
+    special = {"late": [-9.9, 99], "grade": "unrated"}
+    with pytest.warns(UserWarning, match="never has the special code 99"):
+        encoding = fit(frame, increasing="late", ordered={"grade": [*"AB"]}, special=special)
+    assert encoding.domain.names == (
+        "late",
+        "late is missing",
+        "late=-9.9",
+        "grade",
+        "grade=unrated",
+    )
+    asked = pd.DataFrame({"late": np.float32([-9.9, 99, -5]), "grade": ["unrated", "A", "B"]})
+    assert encode(encoding, asked).tolist() == [[2, 0, 1, 0, 1], [2, 1, 0, 0, 0], [0, 0, 0, 1, 0]]
+
+
+def test_drift_draws_a_warning(fitted, recwarn):
+    encoding, frame = fitted
+    encoding.read(frame.assign(debt=frame.debt + 10))
+    encoding.read(frame.head(1).assign(debt=1e6))
+    assert not recwarn
+    with pytest.warns(DriftWarning, match="Most of column 'debt' lies outside its training range"):
+        encoding.read(frame.assign(debt=frame.debt * 100))
+    with pytest.warns(DriftWarning, match="Most of column 'town' has levels that training did not"):
+        encoding.read(frame.assign(town=frame.town.str[5:]))
+
+
+def test_a_few_rows_are_read_as_many_are(fitted):
+    encoding, frame = fitted
+    for rows in (frame, frame.iloc[:, ::-1].assign(opened=frame.opened.dt.strftime("%Y-%m-%d"))):
+        np.testing.assert_array_equal(encoding.read_few(rows[:9], True), encoding.read(frame[:9]))
+    for spoilt in ({"debt": np.inf}, {"debt": np.nan}, {"town": "Atlantis"}, {"grade": "Z"}):
+        assert encoding.read_few(frame[:1].assign(**spoilt), True) is None
+
+
+def test_text_that_looks_like_dates_or_amounts_draws_a_warning():
+    days = [f"{day}/01/2024" for day in range(1, 31)] * 2
+    with pytest.warns(UserWarning, match="'day' holds text such as .* 30 unordered levels"):
+        fit(pd.DataFrame({"day": days}))

@@ -1,0 +1,165 @@
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from messy_table import CONSTRAINTS, loans, quick
+from sklearn.model_selection import GridSearchCV
+
+from monoreg import InputError, audit
+from monoreg.models import (
+    MLP,
+    AutoLatticeNetwork,
+    BoostedTrees,
+    MonotoneClassifier,
+    MonotoneRegressor,
+    load,
+    save,
+)
+from monoreg.models.fitting.learner import Learner
+
+FRAME, RISK = loans()
+TREES = partial(BoostedTrees, trials=1)
+
+
+def regressor(steps=60, **options):
+    return MonotoneRegressor(**{"trainer": quick(steps), "random_state": 0} | options)
+
+
+def context_of(*data, options=(), **arguments):
+    """What a learner is given for this call of `fit`."""
+    seen = []
+
+    class Spy(Learner):
+        @classmethod
+        def learn(cls, context):
+            seen.append(context)
+            return MLP(context.constraints, context.domain)
+
+    MonotoneRegressor(model=Spy, random_state=0, **dict(options)).fit(*data, **arguments)
+    return seen[0]
+
+
+@pytest.mark.parametrize("factory", [None, TREES])
+@pytest.mark.parametrize(("shape", "sign"), [("valley", 1), ("peak", -1)])
+def test_a_shape_turns_where_the_columns_own_effect_does(shape, sign, factory, tmp_path):
+    random = np.random.default_rng(0)
+    age = random.uniform(18, 90, 1000)
+    x = pd.DataFrame({"age": age, "record": age + random.normal(0, 15, 1000)})
+    y = sign * (abs(age - 35) + 2 * x.record + random.normal(0, 2, 1000))
+    model = regressor(model=factory, **{shape: ["age"]}).fit(x, y)
+    assert model.encoding_.columns[0].turn == pytest.approx(35, abs=6)
+    swept = pd.DataFrame({"age": np.linspace(0, 110, 111), "record": 45})
+    steps, turn = sign * np.diff(model.predict(swept)), int(model.encoding_.columns[0].turn)
+    assert steps[:turn].max() < 1e-9 and steps[turn + 1 :].min() > -1e-9
+    save(model, tmp_path / "model")
+    np.testing.assert_array_equal(load(tmp_path / "model").predict(swept), model.predict(swept))
+    if factory is None:
+        assert audit(model).status == "proved"
+
+
+def test_special_codes_get_a_score_each_outside_the_order():
+    late = np.tile([0, 1, 2, 3, 96, 98], 100)
+    y = np.select([late == 96, late == 98], [-2, 1.5], late)
+    model = regressor(150, increasing=[0], special={0: [96, 98]}).fit(late[:, None], y)
+    predicted = model.predict([[0], [3], [96], [98], [97]])
+    np.testing.assert_allclose(predicted, [0, 3, -2, 1.5, 3], atol=0.3)
+    verdict = audit(model, data=late[:, None])
+    assert (verdict.status, verdict.outside, verdict.box["x0"]) == ("proved", 0, (0, 3))
+    assert "96 or 98" in str(verdict)
+
+
+def test_none_in_an_order_is_enforced():
+    x = pd.DataFrame({"cover": [None, "basic", "full"] * 50})
+    model = regressor(ordered={"cover": [None, "basic", "full"]}).fit(x, [3, 0, 1] * 50)
+    assert np.diff(model.predict(x.head(3))).min() > -1e-12
+    with pytest.raises(InputError, match="never the level 'None'"):
+        model.set_params(ordered={"cover": ["None", "basic", "full"]}).fit(x, [3, 0, 1] * 50)
+
+
+def test_a_group_is_held_out_whole_and_hides_its_targets_from_level_effects():
+    groups = np.arange(1000) // 5
+    y = np.random.default_rng(0).normal(size=200)[groups]
+    x = pd.DataFrame({"number": groups, "customer": [f"c{group}" for group in groups]})
+    context = context_of(x, y, groups=x.customer)
+    train, held = (set(rows.x[:, 0].tolist()) for rows in (context.train, context.validation))
+    assert not train & held and len(held) == 30
+    assert context.train.x[:, -1].abs().max() == 0
+    with pytest.raises(InputError, match="one group"):
+        context_of(x, y, groups=np.zeros(1000))
+    with pytest.raises(InputError, match="groups is missing in row 3"):
+        context_of(x, y, groups=x.customer.mask(x.index == 3))
+
+
+def test_validation_rows_take_weights():
+    weight = np.arange(400.0)
+    context = context_of(FRAME, RISK, validation=(FRAME, RISK, weight))
+    np.testing.assert_allclose(context.validation.weight, weight / weight.mean(), rtol=1e-6)
+    with pytest.raises(InputError, match=r"validation must be \(X, y\)"):
+        context_of(FRAME, RISK, validation=FRAME)
+
+
+def test_a_refit_does_not_enter_the_validation_response():
+    new, risk = loans(seed=1)
+    kept = regressor(model=partial(TREES, refit=False)).fit(FRAME, RISK, validation=(new, risk))
+    again = regressor(model=TREES).fit(FRAME, RISK, validation=(new, risk))
+    np.testing.assert_allclose(again.validation_response_, kept.predict(new))
+    assert again.score(new, risk) > kept.score(new, risk)
+
+
+@pytest.mark.parametrize("factory", [None, AutoLatticeNetwork])
+def test_rows_of_negligible_weight_change_little(factory):
+    random = np.random.default_rng(0)
+    level, size = random.integers(0, 150, 6000), random.uniform(0, 1, 6000)
+    y = random.normal(size=150)[level] + np.sin(9 * size)
+    x = pd.DataFrame({"level": [f"l{each}" for each in level], "size": size})
+    x.loc[3000:, "size"] *= 1000
+    y[3000:] = random.normal(0, 5, 3000)
+    model = regressor(200, model=factory).fit(x, y, np.repeat([1, 1e-6], 3000))
+    assert model.score(x[:3000], y[:3000]) > 0.85
+
+
+def test_a_small_table_of_repeated_rows_fits_as_a_larger_one_does():
+    def fitted(repeats):
+        x = np.tile(np.arange(6.0), repeats)[:, None]
+        model = MonotoneClassifier(increasing=[0], trainer=quick(80), random_state=0)
+        return model.fit(x, x[:, 0] > 2).predict_proba(x[:6])
+
+    np.testing.assert_allclose(fitted(16), fitted(17), atol=0.05)
+
+
+@pytest.mark.parametrize("unit", [2.0**-140, 2.0**-700, 2.0**90])
+def test_the_fit_is_the_same_in_any_unit(unit):
+    x, options = FRAME[["debt", "income"]] / [64, 2**20], {"increasing": [0], "decreasing": [1]}
+    expected = regressor(20, **options).fit(x, RISK).predict(x)
+    predicted = regressor(20, **options).fit(x * unit, RISK * unit).predict(x * unit)
+    np.testing.assert_allclose(predicted / unit, expected, atol=1e-3)
+
+
+def test_fits_in_two_threads_equal_a_fit_alone():
+    def predictions(_):
+        return regressor(15, **CONSTRAINTS).fit(FRAME, RISK).predict(FRAME)
+
+    alone = predictions(0)
+    with ThreadPoolExecutor(2) as pool:
+        for each in pool.map(predictions, range(2)):
+            np.testing.assert_array_equal(each, alone)
+
+
+def test_a_grid_reaches_into_the_model_and_the_trainer():
+    grid = {"trainer__lr": [1e-9, 0.01], "model__shrinkage": [2.0], "trainer__max_steps": [30]}
+    search = GridSearchCV(MonotoneRegressor(random_state=0), grid, cv=2, error_score="raise")
+    best = search.fit(FRAME[["debt"]], RISK).best_estimator_
+    assert (best.trainer.lr, best.model.keywords) == (0.01, {"shrinkage": 2.0})
+    for name in ("trainer__lrr", "model__shrinkages"):
+        with pytest.raises(InputError, match="Did you mean"):
+            MonotoneRegressor().set_params(**{name: 1})
+
+
+def test_the_lattice_prior_is_weighed_by_the_poisson_dispersion():
+    random = np.random.default_rng(0)
+    x = pd.DataFrame({"age": random.uniform(0, 1, 8000), "years": random.uniform(0.002, 1, 8000)})
+    y = random.poisson(0.2 * x.years)
+    model = regressor(1, model=AutoLatticeNetwork, loss="poisson", exposure="years").fit(x, y)
+    assert float(model.network_.prior) == pytest.approx(1 / (0.85 * y.sum()), rel=0.15)
