@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from monoreg.arguments import check_number
+from monoreg.checks.external import is_external
 from monoreg.checks.provers.base import Attempt, Problem, Prover
 from monoreg.checks.provers.bounds import by_bounds
 from monoreg.checks.provers.structure import by_structure
@@ -80,10 +81,15 @@ def audit(
                 "audit a function of your own: audit(function, constraints, domain)."
             )
         return model.audit(data=data, budget=budget, seed=seed, tolerance=tolerance, **options)
-    if constraints is None or domain is None:
-        raise InputError("Say what to check: audit(model, constraints, domain).")
     if not isinstance(args, tuple | list):
         raise InputError(f"args is a {type(args).__name__}. Give a tuple, as in args=(value,).")
+    if constraints is not None and is_external(model, domain):
+        from monoreg.checks.external.auditing import audit_external
+
+        call = {"transform": transform, "args": args, "kwargs": kwargs}
+        return audit_external(model, constraints, domain, data, budget, seed, tolerance, **call)
+    if constraints is None or domain is None:
+        raise InputError("Say what to check: audit(model, constraints, domain).")
     started, claims = time.monotonic(), Claims(constraints, domain)
     rows = None if data is None else domain.rows(data, "the data").detach()
     probe = probe_for(model, claims, transform=transform, args=args, kwargs=kwargs)

@@ -1,0 +1,1 @@
+"""One prover for each kind of final model: linear, trees or a network."""

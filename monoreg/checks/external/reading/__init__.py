@@ -1,0 +1,1 @@
+"""Reads a fitted estimator as column-wise steps and final models."""

@@ -1,0 +1,1 @@
+"""Exact decisions for sums of decision trees."""
