@@ -116,7 +116,7 @@ def test_a_spent_budget_ends_the_audit_and_is_named():
     [
         (lambda: audit(mlp()), "Say what to check"),
         (lambda: audit(mlp(), RISING, box(4), budget=0), "budget is 0"),
-        (lambda: audit(XGBRegressor(), RISING, box(4)), "model.predict"),
+        (lambda: audit(XGBRegressor(), RISING, box(4)), "not fitted"),
         (lambda: audit(lambda x: np.full(len(x), "yes"), RISING, box(4)), "not labels"),
     ],
 )

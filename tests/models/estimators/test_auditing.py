@@ -57,9 +57,9 @@ def test_counterexamples_on_a_table_of_numbers():
     assert_real(model, audit(model, budget=4))
 
 
-def test_trees_are_searched_and_not_proved():
-    result = audit(fitted(model=partial(BoostedTrees, trials=1)), data=FRAME, budget=1)
-    assert result.status == "unknown"
+def test_trees_are_proved():
+    result = audit(fitted(model=partial(BoostedTrees, trials=1)), data=FRAME)
+    assert (result.status, result.method) == ("proved", "trees")
 
 
 class Reversed(MonotoneRegressor):
