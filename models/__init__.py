@@ -12,6 +12,7 @@ from monoreg.models.neural.mlp import MLP, TwoTower
 from monoreg.models.neural.monotone_nets import MinMaxNetwork, MonotoneMLP, PositiveMLP
 from monoreg.models.persistence.export import export_onnx
 from monoreg.models.persistence.saving import load, save
+from monoreg.models.report.writing import write_report
 from monoreg.models.trees.boosted import BoostedTrees
 from monoreg.models.vision.cnn import ConvClassifier
 from monoreg.models.vision.vae import ConvVAE
@@ -41,4 +42,5 @@ __all__ = [
     "plot_curves",
     "plot_importance",
     "save",
+    "write_report",
 ]

@@ -19,6 +19,7 @@ from monoreg.arguments import check_choice
 from monoreg.checks.verdict import Audit
 from monoreg.models.assembled import Assembled
 from monoreg.models.estimators.auditing import audit_estimator
+from monoreg.models.explain.contributions import contributions
 from monoreg.models.fitting.fitted import FittedModel, checked_target
 from monoreg.models.fitting.inputs import split
 from monoreg.models.fitting.learner import FitContext, learn, unwrapped
@@ -147,6 +148,19 @@ class MonotoneEstimator(BaseEstimator):
         """
         check_is_fitted(self)
         return self.fitted_.response(self.fitted_.read(X))
+
+    def explain(self, X: Any, output: Hashable = None) -> pd.DataFrame:
+        """Each column's contribution to each row's prediction, and the "base" that they start from.
+
+        A row sums to the prediction on the link's scale: the log odds of the positive class, the
+        log, or the value. A constrained column's contribution is monotone in that column.
+
+        Args:
+            output: One of several quantiles, by default that nearest the median. For ordered
+                classes, the k in P(class >= k), by default the highest.
+        """
+        check_is_fitted(self)
+        return contributions(self.fitted_, X, output)
 
     def encode(self, X: Any) -> Tensor:
         """Raw rows as `network_` takes them."""

@@ -64,4 +64,4 @@ def test_calibration_of_classes_and_quantiles():
     upper = MonotoneRegressor(trainer=quick(5), loss="quantile", quantile=0.9).fit(FRAME, RISK)
     rows, y = FRAME.head(20), RISK.head(20)
     _, observed = plot_calibration(upper, rows, y).axes[0].lines[0].get_data()
-    assert observed == pytest.approx([y.quantile(0.9)])
+    assert (y < observed[0]).mean() <= 0.9 <= (y <= observed[0]).mean()

@@ -1,0 +1,51 @@
+"""Choosing which of a model's outputs to show, and for what exposure."""
+
+import warnings
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from monoreg.arguments import check_choice
+from monoreg.encoding.cells import label_of
+from monoreg.models.fitting.fitted import FittedModel
+
+
+def choose_output(fitted: FittedModel, output: Hashable = None) -> int:
+    """The position of a quantile, of the class k in P(class >= k), or of an output's name.
+
+    By default, the quantile nearest the median, or the highest class.
+    """
+    quantiles, names = fitted.objective.quantiles, fitted.output_names
+    if output is None:
+        return int(np.abs(np.subtract(quantiles, 0.5)).argmin()) if quantiles else len(names) - 1
+    if output in names:
+        return names.index(output)
+    choices = [label_of(each) for each in quantiles or (fitted.classes or [])[1:]] or names
+    return choices.index(check_choice("output", label_of(output), choices))
+
+
+def select(predictions: np.ndarray, place: int) -> np.ndarray:
+    """One output (rows,) of predictions that are (rows,) or (rows, outputs)."""
+    return predictions if predictions.ndim == 1 else predictions[:, place]
+
+
+def subject(fitted: FittedModel, place: int) -> str:
+    """One output, as a title names it."""
+    if len(fitted.output_names) > 1:
+        return fitted.output_names[place]
+    return fitted.subject + " per unit of exposure" * (fitted.exposure is not None)
+
+
+def per_unit(fitted: FittedModel, codes: np.ndarray) -> np.ndarray:
+    """The same rows with an exposure of 1, whose predictions are rates."""
+    if fitted.exposure is None:
+        return codes
+    return np.where(np.arange(codes.shape[1]) == fitted.exposure, 1.0, codes)
+
+
+def read_quietly(fitted: FittedModel, X: Any) -> np.ndarray:
+    """The codes of a table, without the warnings that scoring it gives."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return fitted.read(X)

@@ -1,0 +1,79 @@
+"""The report's figures, each as an SVG data URL."""
+
+from __future__ import annotations
+
+import base64
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from monoreg.models.explain import drawing
+from monoreg.models.explain.curves import Curve
+from monoreg.models.explain.drawing import BLUE, GREY, RED
+from monoreg.models.explain.outcomes import Outcome
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+def lift_and_calibration(outcomes: Mapping[str, Outcome]) -> str:
+    """What was observed in each tenth of the model's predictions and of the GLM's."""
+    figure, lift, calibration = _pair(3.4, bottom=0.15, widths=(1, 1))
+    for name, colour in (("GLM", GREY), ("Model", BLUE)):
+        groups = outcomes[name].by_prediction()
+        shares = np.array([group.weight.sum() for group in groups]) / outcomes[name].weight.sum()
+        observed = [group.observed()[1] for group in groups]
+        lift.plot(100 * (shares.cumsum() - shares / 2), observed, "o-", color=colour, label=name)
+    lift.axhline(outcomes["Model"].observed()[1], color=GREY, linestyle=":", label="all rows")
+    lift.set(xlabel="percentile of the prediction", ylabel="observed", xlim=(0, 100))
+    lift.legend(frameon=False, fontsize=8)
+    lift.set_title("Lift", fontsize=10)
+    drawing.draw_calibration(calibration, outcomes["Model"])
+    calibration.set_title("Calibration", fontsize=10)
+    return _url(figure)
+
+
+def feature(labels: Sequence[str], groups: Sequence[Outcome], curve: Curve, unit: str) -> str:
+    """Actual against expected over bars of the weight in each band, and the model's curve."""
+    figure, bars, right = _pair(3.1, bottom=0.27, widths=(3, 2))
+    places, weights = range(len(groups)), [group.weight.sum() for group in groups]
+    bars.bar(places, np.divide(weights, sum(weights)), color="#dde3e9")
+    drawing.label_ticks(bars, places, labels, room=60)
+    lines = drawing.tidy(bars.twinx())
+    bars.set(yticks=[], ylim=(0, 2.5 * max(weights) / sum(weights)))
+    lines.yaxis.tick_left()
+    low, actual, high = np.transpose([group.observed() for group in groups])
+    lines.vlines(places, low, high, color=RED, alpha=0.4)
+    lines.plot(places, actual, "o", color=RED, markersize=4, label="actual")
+    expected = [group.mean(group.expected) for group in groups]
+    lines.plot(places, expected, "_", color=BLUE, markersize=16, mew=2, label="expected")
+    lines.legend(frameon=False, fontsize=8, ncols=2)
+    lines.set_title(f"Actual against expected, over bars of {unit}", fontsize=10)
+    drawing.draw_curve(right, curve)
+    right.set_title("The model's curve", fontsize=10)
+    return _url(figure)
+
+
+def _pair(height: float, bottom: float, widths: Sequence[int]) -> tuple[Figure, Axes, Axes]:
+    """Fixed margins, which draw twice as fast as a layout engine."""
+    figure = drawing.new_figure(10.5, height, layout=None)
+    margins = {"left": 0.07, "right": 0.985, "top": 0.91, "bottom": bottom, "wspace": 0.2}
+    left, right = figure.subplots(1, 2, width_ratios=widths, gridspec_kw=margins)
+    return figure, drawing.tidy(left), drawing.tidy(right)
+
+
+def _url(figure: Figure) -> str:
+    import matplotlib
+
+    buffer = io.BytesIO()
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "monoreg"}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph")  # the browser sets the text, in its own fonts
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"

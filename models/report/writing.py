@@ -1,0 +1,176 @@
+"""One HTML file from which a validator can judge a fitted estimator."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Mapping
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader
+from sklearn.utils.validation import check_is_fitted
+
+from monoreg import __version__
+from monoreg.atomic import replacing
+from monoreg.checks.verdict import Audit
+from monoreg.encoding.columns import Category, Column, Number
+from monoreg.errors import InputError
+from monoreg.models.estimators.base import MonotoneEstimator
+from monoreg.models.explain.curves import Curve, response_curves
+from monoreg.models.explain.drawing import is_constrained
+from monoreg.models.explain.outcomes import Outcome, read_outcomes
+from monoreg.models.explain.outputs import choose_output, per_unit, select
+from monoreg.models.explain.plots import by_influence, sample
+from monoreg.models.fitting.fitted import FittedModel
+from monoreg.models.report import baselines, figures
+from monoreg.models.report.bands import bands, number, span
+from monoreg.models.report.contradictions import STANDARD_ERRORS, find_contradiction
+from monoreg.models.report.scores import scores
+
+_MOST_FIGURES = 60
+_DIRECTIONS = {1: "increasing", -1: "decreasing", 0: ""}
+
+
+def write_report(
+    model: MonotoneEstimator,
+    X: Any,
+    y: Any,
+    path: str | os.PathLike[str],
+    sample_weight: Any = None,
+    *,
+    train: tuple[Any, ...] | None = None,
+    description: Mapping[str, Any] | None = None,
+    verdict: Audit | None = None,
+    output: Hashable = None,
+) -> Path:
+    """Write the verdict, scores, lift, calibration and each column's fit as one HTML file.
+
+    Args:
+        X, y, sample_weight: The rows to judge the model on, which it should not have seen.
+        train: `(X, y)` or `(X, y, weights)` that the model was fitted on. The GLM and the constant
+            are fitted on them too, and without them on the given rows, the GLM by cross-validation.
+        description: Further lines on the data and the split, as `{label: text}`.
+        verdict: The model's audit, if it has been run already.
+        output: The quantile or class whose curves are drawn, as in `explain`.
+
+    >>> from monoreg.models import MonotoneRegressor
+    >>> X = np.random.default_rng(0).random((60, 2))
+    >>> model = MonotoneRegressor(increasing=[0]).fit(X[:40], X[:40, 0])
+    >>> "proved" in write_report(model, X[40:], X[40:, 0], "report.html").read_text("utf-8")
+    True
+    """
+    _check(model, Path(path), train)
+    fitted, place = model.fitted_, choose_output(model.fitted_, output)
+    codes, outcomes = read_outcomes(fitted, X, y, sample_weight)
+    known = None if train is None else read_outcomes(fitted, *train)
+    verdict = verdict or model.audit(X)
+    weighted = sample_weight is not None
+    unit = "exposure" if fitted.exposure is not None else "weight" if weighted else "rows"
+    samples = {"Scored rows": outcomes[place]}
+    if known is not None:
+        samples = {"Training rows": known[1][place], **samples}
+    templates = Environment(loader=PackageLoader(__package__, ""), autoescape=True)
+    templates.filters["number"] = number
+    page = templates.get_template("report.html.jinja").render(
+        target=getattr(y, "name", None),
+        written=f"{date.today()} by monoreg {__version__}",
+        verdict=verdict,
+        description={**_model_lines(fitted), **(description or {})},
+        samples=samples,
+        unit=unit,
+        outcome=outcomes[place],
+        folds=baselines.FOLDS if known is None else None,
+        threshold=STANDARD_ERRORS,
+        outputs=[
+            _output(fitted, (codes, outcome), known and (known[0], known[1][each]))
+            for each, outcome in enumerate(outcomes)
+        ],
+        features=_features(fitted, codes, outcomes[place], place, unit, verdict),
+    )
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+    return Path(path)
+
+
+def _check(model: Any, path: Path, train: Any) -> None:
+    if not isinstance(model, MonotoneEstimator):
+        raise InputError(
+            f"The model is a {type(model).__name__}. Give a MonotoneClassifier or a "
+            "MonotoneRegressor; `monoreg.audit` takes other models."
+        )
+    check_is_fitted(model)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a file's name, as {path / 'report.html'}.")
+    if train is not None and not (isinstance(train, tuple | list) and len(train) in (2, 3)):
+        raise InputError("train must be (X, y) or (X, y, weights).")
+
+
+def _model_lines(fitted: FittedModel) -> dict[str, str]:
+    objective = fitted.objective
+    lines = {
+        "Model": type(fitted.predictor).__name__,
+        "Loss": f"{objective.name}, with the {objective.link_name} link",
+    }
+    if fitted.exposure is not None:
+        lines["Exposure"] = fitted.encoding.names[fitted.exposure]
+    return lines
+
+
+def _output(
+    fitted: FittedModel, given: baselines.Sample, train: baselines.Sample | None
+) -> dict[str, Any]:
+    outcomes = {"Model": given[1], **baselines.baselines(fitted, given, train)}
+    table = {name: scores(outcome) for name, outcome in outcomes.items()}
+    if train is not None:
+        table["Model, on the training rows"] = scores(train[1])
+    figure = figures.lift_and_calibration(outcomes)
+    return {"name": given[1].name, "scores": table, "figure": figure}
+
+
+def _features(
+    fitted: FittedModel, codes: np.ndarray, outcome: Outcome, place: int, unit: str, verdict: Audit
+) -> list[dict[str, Any]]:
+    """Every column that varies gets its bands; the first 60 also get a figure."""
+    some = codes[sample(len(codes), 1000)]
+    positions = by_influence(fitted, some[:100])
+    drawn = response_curves(fitted, some[:50], positions[:_MOST_FIGURES], some, place)
+    curves: dict[int, Curve] = dict(zip(positions, drawn, strict=False))
+    features = []
+    for position in positions:
+        column = fitted.encoding.columns[position]
+        cut = bands(column, codes[:, position], outcome.weight)
+        labels, groups = [band.label for band in cut], [outcome[band.rows] for band in cut]
+        contradiction = None
+        if isinstance(column, Number) and is_constrained(column):
+            held = per_unit(fitted, codes).copy()
+            held[:, position] = column.fill
+            neutral = select(fitted.response(held), place)
+            contradiction = find_contradiction(column, cut, outcome, neutral)
+        curve = curves.get(position)
+        features.append(
+            {
+                "name": column.name,
+                "constraint": _constraint(column),
+                "range": _range(column),
+                "status": verdict.by_feature.get(column.name, verdict.status),
+                "bands": list(zip(labels, groups, strict=True)),
+                "contradiction": contradiction,
+                "figure": curve and figures.feature(labels, groups, curve, unit),
+            }
+        )
+    return features
+
+
+def _constraint(column: Column) -> str:
+    if isinstance(column, Number) and column.turn is not None:
+        return f"{column.shape} at {span(column, column.turn, column.turn)}"
+    return column.shape or _DIRECTIONS[column.direction]
+
+
+def _range(column: Column) -> str:
+    if isinstance(column, Category):
+        return f"{len(column.levels):,} levels"
+    apart = [*map(column.shown, column.special), *["missing"] * column.flags_missing]
+    return span(column, column.low, column.high) + f"; also {', '.join(apart)}" * bool(apart)
