@@ -1,23 +1,23 @@
 """How often a model violates its constraints: the rho-hat of Monteiro et al. (2022)."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from monoreg.arguments import check_integer
-from monoreg.checks.rounding import RELATIVE, check_tolerance, default_tolerance, spread
-from monoreg.checks.search.sweeps import chunk_size, grid, sweep, worst_falls
-from monoreg.errors import InputError
+from monoreg.checks.rounding import check_tolerance
+from monoreg.checks.search.sweeps import chunk_size
+from monoreg.checks.violations import MODULE_CHUNK, Violations
 from monoreg.probing.probe import Probe, Transform, probe_for
-from monoreg.probing.slopes import Slopes, differences
 from monoreg.spec.claims import AnyConstraints, Claims
-from monoreg.spec.domain import Domain, Feature
+from monoreg.spec.domain import Domain
+from monoreg.spec.layout import Feature
 
-_SWEEP = 32
 _SAMPLE = 256
 _Z = 1.959964
 
@@ -28,33 +28,42 @@ class Rate:
 
     Attributes:
         by_feature: the share of points that violate along each constrained feature.
-        method: "gradient", "sweep", or "gradient and sweep" if it depends on the feature.
+        method: "gradient", "differences" or "sweep", or several of them joined by "and".
+        outside: how many given rows lie outside the domain. They are not among the `points`.
+        by_constraint: the share of points that violate each constraint, which is given in words.
+
+    >>> print(Rate(5, 100, {"age": 0.05}, "gradient"))
+    5.00% of 100 points violate (95% interval 2.15% to 11.18%, by gradient)
     """
 
     violations: int
     points: int
     by_feature: dict[Feature, float]
     method: str
+    outside: int = 0
+    by_constraint: dict[str, float] = field(default_factory=dict, repr=False)
 
     @property
     def value(self) -> float:
-        """The share of points that violate, in [0, 1]."""
-        return self.violations / self.points
+        """The share of points that violate, in [0, 1]. NaN if no row lies in the domain."""
+        return _share(self.violations, self.points)
 
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's 95% interval for the share."""
         count, total = self.violations, self.points
         centre = (count + _Z**2 / 2) / (total + _Z**2)
-        half = _Z * math.sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
+        half = _Z * math.sqrt(_share(count * (total - count), total) + _Z**2 / 4) / (total + _Z**2)
         return (centre - half if count else 0.0, centre + half if count < total else 1.0)
 
     def __str__(self) -> str:
+        if not self.points:
+            return f"None of the {self.outside:,} rows lies in the domain"
         low, high = self.interval
         return (
             f"{self.value:.2%} of {self.points:,} points violate "
             f"(95% interval {low:.2%} to {high:.2%}, by {self.method})"
-        )
+        ) + f"; rows left out as outside the domain: {self.outside:,}" * bool(self.outside)
 
 
 def violation_rates(
@@ -73,114 +82,83 @@ def violation_rates(
 ) -> dict[str, Rate]:
     """The share of violating points among `n` uniform ones ("random") and the rows given.
 
-    A point violates if a module's slope there, times the feature's range, goes the wrong way by
-    more than `tolerance` (default: a millionth of the output's spread). Where there is no slope to
-    trust, as for any callable that is not a module, it violates if a sweep across the feature's
-    range does. Points are taken in chunks, so memory does not grow with their number.
+    A point violates a direction if a module's slope there, times the feature's range, goes the
+    wrong way by more than `tolerance` (default: a millionth of the output's spread). It violates
+    another shape if the points around it do. Where there is no slope to trust, as for any callable
+    that is not a module, it violates if a sweep across the feature's range does. Points are taken
+    in chunks, so memory does not grow with their number.
+
+    Args:
+        args, kwargs: passed on to the model. One that has a row for each row of `train` or `test`
+            follows those rows. With both, it has the rows of `train` and then those of `test`.
+
+    >>> from monoreg import Constraints, Domain
+    >>> rates = violation_rates(torch.nn.GELU(), Constraints(increasing=[0]), Domain([-2], [2]))
+    >>> round(rates["random"].value, 1)
+    0.3
     """
     check_integer("n", n)
     check_tolerance(tolerance)
     claims = Claims(constraints, domain)
     given = {"train": train, "test": test}
-    sets = {key: domain.rows(x, f"the {key} rows") for key, x in given.items() if x is not None}
+    sets = {k: domain.rows(x, f"the {k} rows").detach() for k, x in given.items() if x is not None}
     generator = torch.Generator().manual_seed(seed)
     probe = probe_for(model, claims, transform=transform, args=args, kwargs=kwargs)
     with probe, torch.no_grad():
-        like, size = probe.like, min(2048, chunk_size(probe.like))
-        sample = [domain.uniform(_SAMPLE, generator, like=like)]
-        sample += [rows[:_SAMPLE].detach().to(like) for rows in sets.values()]
-        counter = _Counter(probe, torch.cat(sample), tolerance)
+        like, size, box = probe.like, min(MODULE_CHUNK, chunk_size(probe.like)), probe.paired_domain
+        sets = _paired(probe, sets)
+        sample = [box.uniform(_SAMPLE, generator, like=like)]
+        sample += [box.clip(rows[:_SAMPLE].to(like)) for rows in sets.values()]
+        violations = Violations(probe, torch.cat(sample), list(sets.values()), tolerance)
         sizes = (min(size, n - done) for done in range(0, n, size))
-        rates = {"random": counter.rate(domain.uniform(k, generator, like=like) for k in sizes)}
+        rates = {"random": _rate(violations, (box.uniform(k, generator, like=like) for k in sizes))}
         for key, rows in sets.items():
-            rates[key] = counter.rate(
-                part.to(like, copy=True) for part in rows.detach().split(size)
-            )
+            chunks = (part.to(like) for part in rows.split(size))
+            rates[key] = _rate(violations, (x[box.contains(x)] for x in chunks), len(rows))
     return rates
 
 
-class _Counter:
-    """Decides which points violate, by slopes where they can be trusted and else by sweeps."""
+def _paired(probe: Probe, sets: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Each set of rows with its rows of the further arguments."""
+    sizes = [len(rows) for rows in sets.values()]
+    if sets:
+        wanted = " and then ".join(f"the {len(rows)} {key} rows" for key, rows in sets.items())
+        probe.arguments.check_count([sum(sizes), *sizes * (len(set(sizes)) == 1)], wanted)
+    if probe.arguments.count == 1:
+        return sets
+    return {
+        key: probe.paired(rows.to(probe.like.dtype), sum(sizes[:place]))
+        for place, (key, rows) in enumerate(sets.items())
+    }
 
-    def __init__(self, probe: Probe, sample: Tensor, tolerance: float | None) -> None:
-        self.probe, self.claims = probe, probe.claims
-        scores = self._scores(sample)
-        self.scale = spread(scores)[self.claims.score]
-        self.fall_limit = default_tolerance(scores)[self.claims.score]
-        self.slope_limit = torch.where(
-            self.claims.discrete.to(sample.device), self.fall_limit, RELATIVE * self.scale
-        )
-        if tolerance is not None:
-            self.fall_limit = self.slope_limit = torch.full_like(self.scale, tolerance)
-        self.swept = self._needs_sweep(sample)
 
-    def rate(self, chunks: Any) -> Rate:
-        features = dict.fromkeys((claim.feature for claim in self.claims.declared), 0)
-        violations = points = 0
-        for chunk in chunks:
-            wrong = self._wrong(chunk).cpu()
-            points += len(chunk)
-            violations += int(wrong.any(1).sum())
-            for feature in features:
-                along = self.claims.column == self.claims.domain.index(feature)
-                features[feature] += int(wrong[:, along].any(1).sum())
-        used = {"gradient": not all(self.swept), "sweep": any(self.swept)}
-        method = " and ".join(name for name in used if used[name]) or "gradient"
-        return Rate(violations, points, {f: k / points for f, k in features.items()}, method)
+def _rate(violations: Violations, chunks: Iterable[Tensor], given: int = 0) -> Rate:
+    claims = violations.probe.claims
+    features = {feature: [] for feature, *_ in claims.stated} | {
+        feature: list[int]() for shape in claims.shapes for feature in shape.features
+    }
+    constraints = {shape.describe(): list[int]() for shape in claims.shapes}
+    for number, inequality in enumerate(claims.every):
+        constraints.setdefault(inequality.shape.describe(), []).append(number)
+        for feature in inequality.shape.features:
+            features[feature].append(number)
+    along, against = Counter[Feature](), Counter[str]()
+    total = points = 0
+    for chunk in filter(len, chunks):
+        wrong = violations(chunk).cpu()
+        points += len(chunk)
+        total += int(wrong.any(1).sum())
+        along.update({key: int(wrong[:, ks].any(1).sum()) for key, ks in features.items()})
+        against.update({key: int(wrong[:, ks].any(1).sum()) for key, ks in constraints.items()})
+    return Rate(
+        violations=total,
+        points=points,
+        by_feature={key: _share(along[key], points) for key in features},
+        method=" and ".join(violations.methods) or "gradient",
+        outside=max(0, given - points),
+        by_constraint={key: _share(against[key], points) for key in constraints},
+    )
 
-    def _wrong(self, points: Tensor) -> Tensor:
-        self._scores(points)
-        wrong = points.new_zeros(len(points), len(self.claims), dtype=torch.bool)
-        if not all(self.swept):
-            wrong = self._beyond(self._wrong_slopes, points, self.slope_limit)
-        for claim in (k for k, swept in enumerate(self.swept) if swept):
-            limit = self.fall_limit[claim, None]
-            wrong[:, claim] = self._beyond(self._falls(claim), points, limit)[:, 0]
-        return wrong
 
-    def _beyond(self, measure: Callable[[Tensor], Tensor], points: Tensor, limit: Tensor) -> Tensor:
-        """Where `measure` exceeds the limit. Borderline points are measured again in float64."""
-        sizes = measure(points).double()
-        largest = sizes.amax(1)
-        close = (sizes > limit).any(1) & (largest < 1e3 * limit.max())
-        if close.any() and (exact := self.probe.precisely(measure, points[close])) is not None:
-            sizes[close] = exact
-        return ~(sizes <= limit)
-
-    def _wrong_slopes(self, points: Tensor) -> Tensor:
-        return -Slopes(self.probe, points).values()
-
-    def _falls(self, claim: int) -> Callable[[Tensor], Tensor]:
-        def measure(points: Tensor) -> Tensor:
-            values = grid(self.claims, claim, _SWEEP, points).expand(len(points), -1)
-            return worst_falls(sweep(self._scores, self.claims, claim, points, values))[0][:, None]
-
-        return measure
-
-    def _needs_sweep(self, sample: Tensor) -> list[bool]:
-        """For each claim, whether autograd fails, or misses what differences see."""
-        if not self.probe.modules or not len(self.claims):
-            return [True] * len(self.claims)
-        try:
-            slopes = Slopes(self.probe, sample)
-            values = slopes.values()
-        except RuntimeError:
-            return [True] * len(self.claims)
-        swept = (slopes.by_differences & ~self.claims.discrete).tolist()
-        for claim in range(len(self.claims)):
-            which = torch.full((_SAMPLE,), claim, device=sample.device)
-            seen = differences(self.probe, sample[:_SAMPLE], which, 2e-3)
-            given = values[:_SAMPLE, claim]
-            missed = (seen < -1e3 * self.fall_limit[claim]) & (given >= 0)
-            swept[claim] |= bool(missed.sum() > 2 + (given < 0).sum() / 2)
-        return swept
-
-    def _scores(self, points: Tensor) -> Tensor:
-        scores = self.probe(points)
-        if not scores.isfinite().all():
-            row = points[~scores.isfinite().all(1)][0].tolist()
-            raise InputError(
-                f"The model gives NaN or infinity at {row[:12]}, so it has no slope there. "
-                "Check its weights and the domain."
-            )
-        return scores
+def _share(part: int, whole: int) -> float:
+    return part / whole if whole else math.nan

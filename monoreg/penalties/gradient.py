@@ -10,13 +10,15 @@ from torch import Tensor, nn
 
 from monoreg.arguments import check_number
 from monoreg.errors import InputError
+from monoreg.penalties import shapes
+from monoreg.penalties.backward import prepare_double_backward, reaching
 from monoreg.penalties.samplers import MixupSampler, Sampler
 from monoreg.probing.probe import Probe, Transform
 from monoreg.probing.slopes import FALLBACK_STEP, Slopes
 from monoreg.spec.claims import AnyConstraints, Claims
 from monoreg.spec.domain import Domain
 
-_REUSE_ABOVE = 0.8  # Past this share of violators, a second forward pass costs more than it saves.
+_REUSE_ABOVE = 0.6  # Past this share of violators, a second forward pass costs more than it saves.
 _CHUNK = 4096
 
 
@@ -24,24 +26,31 @@ class GradientPenalty(nn.Module):
     """`penalty(model, x)`: the mean, over sampled points, of `sum_i max(0, -g_i)^2`.
 
     `g_i = direction_i * (high_i - low_i) * d model / d x_i`, so a feature's units do not matter.
+    Each other shape adds a term in finite differences around the same points.
     The penalty makes violations rare and guarantees nothing: `audit` says what was reached.
 
     The model is probed in eval mode, and its weights, buffers, mode and gradients stay as they
-    were. Further arguments go on to the model; a tensor with one row for each row of `x` is
-    indexed by point. Only the points that violate are differentiated twice.
+    were. `x` is a tensor of any rank or a dict of tensors. Further arguments go on to the model;
+    one with a row for each row of `x` is indexed by point. Only the points that violate are
+    differentiated twice.
 
     Args:
-        constraints: `Constraints`, or `{output: Constraints}` for a model with several outputs.
+        constraints: `Constraints` or a list of them; `{output: ...}` for several outputs.
         sampler: gives the points for a batch, and has the `domain`.
-        margin: ask for slopes of at least this much, in the output's units, in place of 0.
+        margin: ask directions for slopes of at least this much, in the output's units.
         step: use finite differences over this share of each range, in place of autograd.
         transform: applied to what the model returns, such as `lambda y: y.softmax(-1)`.
+
+    >>> from monoreg import BatchSampler, Constraints
+    >>> penalty = GradientPenalty(Constraints(increasing=[0]), BatchSampler(Domain([0], [1])))
+    >>> penalty(lambda x: -3 * x, torch.rand(8, 1)).item()
+    9.0
     """
 
     def __init__(
         self,
         constraints: AnyConstraints,
-        sampler: Callable[[Tensor], Tensor],
+        sampler: Callable[[Any], Any],
         *,
         margin: float = 0.0,
         step: float | None = None,
@@ -65,7 +74,7 @@ class GradientPenalty(nn.Module):
         constraints: AnyConstraints,
         domain: Domain,
         *,
-        sampler: Callable[[Domain], Callable[[Tensor], Tensor]] = MixupSampler,
+        sampler: Callable[[Domain], Callable[[Any], Any]] = MixupSampler,
         **options: Any,
     ) -> "GradientPenalty":
         """Build from a domain and a sampler's class, as a config file does."""
@@ -79,84 +88,87 @@ class GradientPenalty(nn.Module):
     def violation(self, model: Callable[..., Any], x: Any, *args: Any, **kwargs: Any) -> float:
         """The share of points with a slope under half the margin, on the same draws each call."""
         x, probe = self._probe(model, x, args, kwargs)
-        if not len(self.claims):
+        if not self.claims.every:
             return 0.0
-        with probe, _repeatable(self.sampler, x.device):
+        with probe, _repeatable(self.sampler, x.device), torch.no_grad():
             draw = self.sampler.survey if isinstance(self.sampler, Sampler) else self.sampler
-            points = self._checked(draw(x), x)
-            wrong = [
-                self._slopes(probe, points[rows], rows)[1].ge(self.margin / 2).all(1).logical_not()
-                for rows in torch.arange(len(points), device=x.device).split(_CHUNK)
-            ]
+            wrong = []
+            for points in self._points(probe, draw, x).split(_CHUNK):
+                wrong.append(shapes.violators(probe, points, self.margin / 2, self._generator))
+                if len(self.claims):
+                    wrong[-1] |= ~self._slopes(probe, points)[1].ge(self.margin / 2).all(1)
         return torch.cat(wrong).double().mean().item()
+
+    @property
+    def _generator(self) -> torch.Generator | None:
+        return self.sampler.generator if isinstance(self.sampler, Sampler) else None
 
     def _omega(self, model: Callable[..., Any], x: Any, args: tuple, kwargs: dict) -> Tensor:
         x, probe = self._probe(model, x, args, kwargs)
-        if not len(self.claims):
+        if not self.claims.every:
             return x.new_zeros((), requires_grad=True)
         with probe:
             _warn_of_batch_statistics(probe.modules)
             if isinstance(self.sampler, Sampler) and self.training and torch.is_grad_enabled():
-                self.sampler.adapt(probe, x)
-            points = self._checked(self.sampler(x), x)
-            slopes, values = self._slopes(probe, points, None)
-            if torch.is_grad_enabled():
-                values = self._differentiable(slopes, ~(values >= self.margin))
-            omega = (self.margin - values).relu().square().sum() / len(points)
-        return omega.requires_grad_() if torch.is_grad_enabled() else omega
+                self.sampler.adapt(probe, self._for_sampler(probe, x))
+            points = self._points(probe, self.sampler, x)
+            terms = self._direction_terms(probe, points) if len(self.claims) else []
+            terms += shapes.terms(probe, points, self.margin, self._generator)
+        wide = torch.promote_types(probe.dtype, torch.float32)
+        return reaching(sum(terms, x.new_zeros(())).to(wide), probe)
 
-    def _slopes(self, probe: Probe, points: Tensor, rows: Tensor | None) -> tuple[Slopes, Tensor]:
-        try:
-            slopes = Slopes(probe, points, rows, self.step)
-            return slopes, slopes.values()
-        except RuntimeError as error:
-            slopes = Slopes(probe, points, rows, self.step or FALLBACK_STEP)
+    def _direction_terms(self, probe: Probe, points: Tensor) -> list[Tensor]:
+        """The directions' part of Omega, with a graph through the points that violate."""
+        graph, count = torch.is_grad_enabled(), len(points)
+        slopes, values = self._slopes(probe, points, graph)
+        wrong = ~(values >= self.margin)
+        if not len(rows := wrong.any(1).nonzero().flatten()):
+            return []
+        if graph:
+            if len(rows) <= _REUSE_ABOVE * count:
+                points, wrong = points[rows], wrong[rows]
+                step, known = slopes.step, slopes.by_differences
+                del slopes, values  # Frees the graph through all points.
+                slopes = Slopes(probe, points, step, graph=True, by_differences=known)
             values = slopes.values()
-            _warn_of_differences(f"autograd failed on the model ({error})")
-            return slopes, values
+            if not prepare_double_backward(values):
+                _warn_of_differences("the model has no second derivative")
+                values = Slopes(probe, points, FALLBACK_STEP).values()
+        return [(self.margin - values).where(wrong, 0).relu().square().sum() / count]
 
-    def _differentiable(self, slopes: Slopes, wrong: Tensor) -> Tensor:
-        """The slopes that fall short, with a graph. The others are set to the margin."""
-        probe, points, by_differences = slopes.probe, slopes.points, slopes.by_differences
-        rows = wrong.any(1).nonzero().flatten()
-        if not len(rows):  # No slope, from a graph that hands each parameter a gradient of zero.
-            nothing = [w.flatten()[:0].to(points) for w in probe.parameters]
-            return torch.cat([points.new_zeros(0), *nothing])
-        if len(rows) > _REUSE_ABOVE * len(points):
-            rows = torch.arange(len(points), device=points.device)
-        else:
-            slopes = Slopes(probe, points[rows], rows, slopes.step)
-        values = slopes.differentiable(by_differences)
-        if _has_no_derivative(values):
-            _warn_of_differences("the model has no second derivative")
-            slopes = Slopes(probe, points[rows], rows, FALLBACK_STEP)
-            return slopes.differentiable(slopes.by_differences)
-        return values.where(wrong[rows], self.margin)
+    def _slopes(self, probe: Probe, points: Tensor, graph: bool = False) -> tuple[Slopes, Tensor]:
+        """The slopes, and their values with no graph."""
+        with torch.no_grad():
+            try:
+                slopes = Slopes(probe, points, self.step, graph=graph)
+                return slopes, slopes.values().detach()
+            except RuntimeError as error:
+                slopes = Slopes(probe, points, self.step or FALLBACK_STEP)
+                values = slopes.values()
+                _warn_of_differences(f"autograd failed on the model ({error})")
+                return slopes, values
 
     def _probe(self, model: Any, x: Any, args: tuple, kwargs: dict) -> tuple[Tensor, Probe]:
-        x = self.claims.domain.rows(x, "the batch").detach()
+        rows = self.claims.domain.rows(x, "the batch").detach()
         probe = Probe(
             model, self.claims, batch=x, transform=self.transform, args=args, kwargs=kwargs
         )
-        return x.to(probe.like), probe
+        return rows.to(probe.like), probe
 
-    def _checked(self, points: Tensor, like: Tensor) -> Tensor:
-        if type(self.sampler).__module__ != Sampler.__module__:
+    def _points(self, probe: Probe, draw: Callable[[Any], Any], x: Tensor) -> Tensor:
+        """The sampler's points, flat, each with its row of the further arguments."""
+        points = draw(self._for_sampler(probe, x))
+        if not self._has_own_sampler:
             points = self.claims.domain.rows(points, "the sampler's points")
-        return points.detach().to(like)
+        return probe.paired(points.detach().to(x))
 
+    def _for_sampler(self, probe: Probe, x: Tensor) -> Any:
+        """Our own samplers also take flat rows, which spares converting them twice."""
+        return x if self._has_own_sampler else self.claims.domain.unflatten(x, probe.dtype)
 
-def _has_no_derivative(values: Tensor) -> bool:
-    """Whether a backward pass from `values` would meet an operation with no formula."""
-    waiting, seen = [values.grad_fn], set()
-    while waiting:
-        node = waiting.pop()
-        if node is not None and node not in seen:
-            if type(node).__name__ in ("NotImplemented", "Error"):
-                return True
-            seen.add(node)
-            waiting += [parent for parent, _ in node.next_functions]
-    return False
+    @property
+    def _has_own_sampler(self) -> bool:
+        return type(self.sampler).__module__ == Sampler.__module__
 
 
 def _warn_of_differences(cause: str) -> None:

@@ -1,6 +1,7 @@
 """Constraints resolved against a domain: what must hold for each output and flat column."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
@@ -87,13 +88,16 @@ class Claims:
     def __len__(self) -> int:
         return len(self.listed)
 
-    def inequality(self, claim: int) -> Inequality:
-        """A direction in the form that every shape has."""
+    @cached_property
+    def every(self) -> tuple[Inequality, ...]:
+        """The directions as inequalities, in their order, followed by `inequalities`."""
+        return (*map(self._direction, range(len(self))), *self.inequalities)
+
+    def _direction(self, claim: int) -> Inequality:
         column, score = int(self.column[claim]), int(self.score[claim])
         feature, direction, output = self._stated[self.outputs[score], column]
         shape = Shape("increasing" if direction > 0 else "decreasing", (feature,), output)
-        span = float(self.domain.span[column])
-        return Slope(shape, (column,), score, self.domain, (span,), (direction,))
+        return Slope(shape, (column,), score, self.domain, self.domain, (direction,))
 
     def _resolve(self, output: Output, parts: list[Constraints]) -> dict[Shape, list[Inequality]]:
         """Notes one output's directions, and gives its other shapes."""
@@ -142,7 +146,7 @@ class Claims:
             groups = [(column,) for column in constrained_columns(domain, shape.features[0])]
         signs = {c: s for k, s in DIRECTIONS.items() for p in alike for c in p.columns(domain, k)}
         for columns in groups:
-            common = shape, columns, score, region, tuple(domain.span[list(columns)].tolist())
+            common = shape, columns, score, region, domain
             if shape.kind == "slopes":
                 for sign, bound in zip((1, -1), shape.bounds, strict=True):
                     if bound is not None:

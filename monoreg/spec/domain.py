@@ -166,6 +166,12 @@ class Domain:
         check_rows(rows, self.feature, what)
         return rows
 
+    def tensors(self, x: Any) -> list[Tensor]:
+        """The tensors that a batch consists of, each in its own dtype."""
+        if self.layout and not self.is_flat(x):
+            return self.layout.tensors(x)
+        return [x if isinstance(x, Tensor) and x.ndim else self.rows(x, "the batch")]
+
     def is_flat(self, x: Any) -> bool:
         """Whether `x` is a tensor with one column for each of the domain's."""
         return isinstance(x, Tensor) and x.shape[1:] == (len(self),)

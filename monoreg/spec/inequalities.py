@@ -6,11 +6,13 @@ needs a subclass of `Inequality`, an argument of `Constraints` and its words in 
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from monoreg.spec.constraints import DIRECTIONS
 from monoreg.spec.domain import Domain
 from monoreg.spec.shapes import Shape
 
@@ -25,7 +27,7 @@ class Inequality(ABC):
         columns: the flat columns in which the points differ.
         score: which of the probe's scores is constrained.
         domain: the part of the domain on which the shape must hold.
-        spans: the range of each of `columns` in the whole domain.
+        whole: the whole domain.
         signs: +1 or -1 for each of `columns`; -1 turns the shape upside down.
         bound: the least slope, after the sign is applied.
         local_reaches: the distances at which a single point is said to violate the shape.
@@ -35,7 +37,7 @@ class Inequality(ABC):
     columns: tuple[int, ...]
     score: int
     domain: Domain
-    spans: tuple[float, ...]
+    whole: Domain
     signs: tuple[int, ...]
     bound: float = 0.0
 
@@ -59,22 +61,85 @@ class Inequality(ABC):
     def scale(self, steps: Tensor) -> Tensor:
         """What divides the slack to give a slope over the whole range."""
 
+    @cached_property
+    def spans(self) -> list[float]:
+        """The range of each of `columns` in the whole domain."""
+        return self.whole.span[list(self.columns)].tolist()
+
+    @property
+    def is_direction(self) -> bool:
+        """Whether it says only which way the output moves."""
+        return self.shape.kind in DIRECTIONS
+
+    @property
+    def rounding_factor(self) -> int:
+        """What multiplies the default tolerance. A straight line meets most shapes exactly."""
+        return 1 if self.is_direction else 4
+
+    def around(self, x: Tensor, step: Tensor) -> Tensor:
+        """The points `step[i]` of the range apart around row i, or at its neighbouring levels."""
+        moves = [column not in self.domain.discrete for column in self.columns]
+        share = [(self.n_values - 1) / 2 * moves[i] for i in (0, 0, -1, -1)]
+        return self.points(x, step[:, None] * x.new_tensor(share))
+
+    def applies(self, x: Tensor) -> Tensor:
+        """Whether each row lies where the shape must hold."""
+        applies = torch.ones(len(x), dtype=torch.bool, device=x.device)
+        for column in self._restricted:
+            applies &= self.domain.nearest(column, x[:, column]) == x[:, column]
+        return applies
+
+    def moved_inside(self, x: Tensor) -> Tensor:
+        """`x`, with each value that `where` excludes mapped linearly into what it allows."""
+        x = x.clone() if self._restricted else x
+        for column in self._restricted:
+            value, part, whole = x[:, column].clone(), self.domain, self.whole
+            share = (value - whole.low[column].item()) / whole.span[column].item()
+            mapped = part.low[column].item() + share * part.span[column].item()
+            allowed = part.nearest(column, value) == value
+            x[:, column] = value.where(allowed, part.nearest(column, mapped))
+        return x
+
     def steps(self, points: Tensor) -> Tensor:
         """(rows, n_points - 1, len(columns)): each move from one point to the next, in ranges."""
-        moves = points[..., list(self.columns)].diff(dim=1)
-        return moves / moves.new_tensor(self.spans)
+        return self._steps(points[..., list(self.columns)])
 
-    def slack(self, points: Tensor, outputs: Tensor) -> Tensor:
+    def slack(self, steps: Tensor, outputs: Tensor) -> Tensor:
         """By how much (rows, n_points) outputs meet the inequality. Below 0 is a violation."""
-        weights, bound = self.terms(self.steps(points).to(outputs))
+        weights, bound = self.terms(steps.to(outputs))
         # The weights sum to 0, so the first output can be taken off, which spares rounding.
         return ((weights * (outputs - outputs[:, :1])[:, None]).sum(2) - bound).amax(1)
+
+    def worst_along(self, values: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The least slack of each sweep along one column, and its (rows, n_points) places.
+
+        `values` and `outputs` are (rows, size), with ascending values. NaN is no violation.
+        """
+        outputs = outputs.double()
+        places = self._candidates(values.double(), self.signs[0] * outputs)
+        at = [each[:, None].take_along_dim(places, 2).flatten(0, 1) for each in (values, outputs)]
+        slack = self.slack(self._steps(at[0][..., None].double()), at[1]).nan_to_num(0)
+        least, best = slack.view(len(values), -1).min(1)
+        return least, places.expand(len(values), -1, -1)[torch.arange(len(values)), best]
 
     def can_fail(self) -> bool:
         """Whether the columns take enough different values for a violation."""
         levels = [self.domain.discrete.get(column, range(3)) for column in self.columns]
         varies = all(self.domain.varies(column) for column in self.columns)
         return varies and min(map(len, levels)) >= self.n_values
+
+    @cached_property
+    def _restricted(self) -> list[int]:
+        narrower = (self.domain.low > self.whole.low) | (self.domain.high < self.whole.high)
+        return narrower.nonzero().flatten().tolist()
+
+    def _steps(self, values: Tensor) -> Tensor:
+        moves = values.to(torch.promote_types(values.dtype, torch.float32)).diff(dim=1)
+        return moves / moves.new_tensor(self.spans)
+
+    def _candidates(self, values: Tensor, signed: Tensor) -> Tensor:
+        """(rows or 1, candidates, n_points) places in a sweep, among which the worst is."""
+        raise NotImplementedError(f"{self.shape.kind} involves more than one column.")
 
     def _values(self, x: Tensor, reach: Tensor, which: int = 0) -> Tensor:
         """(rows, n_values) ascending values of one column: below the row's, it, and above it."""
@@ -114,6 +179,12 @@ class Slope(Inequality):
     def scale(self, steps: Tensor) -> Tensor:
         return steps[:, 0, 0]
 
+    def _candidates(self, values: Tensor, signed: Tensor) -> Tensor:
+        rises = signed - self.bound * (values - values[:, :1])
+        peaks, starts = rises.nan_to_num(-torch.inf).cummax(1)
+        ends = (peaks - rises).nan_to_num(0).argmax(1, keepdim=True)
+        return torch.stack([starts.gather(1, ends), ends], 2)
+
 
 class Convex(Inequality):
     """For a < b < c, f(b) is not above the line from f(a) to f(c). Concave, with a sign of -1."""
@@ -131,6 +202,13 @@ class Convex(Inequality):
     def scale(self, steps: Tensor) -> Tensor:
         return _ratio(steps.prod(1), steps.sum(1))[:, 0]
 
+    def _candidates(self, values: Tensor, signed: Tensor) -> Tensor:
+        last = values.shape[1] - 1
+        middle = torch.arange(last + 1, device=values.device)[:, None]
+        strides = 2 ** torch.arange(last.bit_length(), device=values.device)
+        triples = torch.stack([middle + side * strides for side in (-1, 0, 1)], 2)
+        return triples.clamp(0, last).view(1, -1, 3)
+
 
 class Valley(Inequality):
     """For a < b < c, f(b) is not above both f(a) and f(c). A peak, with a sign of -1."""
@@ -146,6 +224,13 @@ class Valley(Inequality):
 
     def scale(self, steps: Tensor) -> Tensor:
         return steps.mean(1)[:, 0]
+
+    def _candidates(self, values: Tensor, signed: Tensor) -> Tensor:
+        filled, last = signed.nan_to_num(torch.inf), values.shape[1] - 1
+        left, starts = filled.cummin(1)
+        right, ends = (each.flip(1) for each in filled.flip(1).cummin(1))
+        middle = (signed - left.maximum(right)).nan_to_num(0).argmax(1, keepdim=True)
+        return torch.stack([starts.gather(1, middle), middle, last - ends.gather(1, middle)], 2)
 
 
 class Dominance(Inequality):

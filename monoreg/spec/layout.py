@@ -53,6 +53,9 @@ class Layout:
         self.entries, self.width = tuple(entries), start
         self.is_dict = self.entries[0].key is not None
         self.keys = [entry.key for entry in entries if entry.key is not None]
+        # One float64 tensor among narrower ones, such as a timestamp, is meant to be so.
+        floats = {entry.dtype for entry in entries if not entry.is_id}
+        self.keeps_float64 = len(floats) > 1 and torch.float64 in floats
 
     @classmethod
     def of(cls, x: Any, what: str) -> "Layout | None":
@@ -108,12 +111,10 @@ class Layout:
 
     def unflatten(self, rows: Tensor, dtype: torch.dtype | None = None) -> Any:
         """Flat rows in the input's structure. Floats get `dtype`, and ids their own."""
-        floats = {entry.dtype for entry in self.entries if not entry.is_id}
         parts = {}
         for entry in self.entries:
             part = rows[:, entry.start : entry.stop].reshape(rows.shape[0], *entry.shape)
-            # One float64 tensor among narrower ones, such as a timestamp, is meant to be so.
-            own = entry.is_id or (len(floats) > 1 and entry.dtype == torch.float64)
+            own = entry.is_id or (self.keeps_float64 and entry.dtype == torch.float64)
             parts[entry.key] = part.to(entry.dtype if own else dtype or rows.dtype).contiguous()
         return parts if self.is_dict else parts[None]
 

@@ -5,7 +5,7 @@ import torch
 from awkward import Custom
 from scipy import stats
 
-from monoreg import Constraints, Domain, InputError, violation_rates
+from monoreg import Constraints, Domain, InputError, audit, violation_rates
 
 BOX = Domain([0, 0], [1, 1])
 
@@ -57,3 +57,35 @@ def test_nan_in_the_points_or_the_outputs_is_named():
         violation_rates(Custom(bowl), Constraints([0]), BOX, test=[[0, np.nan]])
     with pytest.raises(InputError, match="model gives NaN"):
         violation_rates(Custom(lambda m, x: (x[:, 0] - 0.5).log()), Constraints([0]), BOX)
+
+
+@pytest.mark.parametrize("fall", [0.87, 0.002])
+@pytest.mark.parametrize("black_box", [False, True])
+def test_a_jump_that_the_gradient_does_not_show_is_counted(fall, black_box):
+    levels, edges = torch.tensor([0, 0.3, 0.3 - fall, 1]), torch.tensor([0.2, 0.6183, 0.9])
+    model = Custom(lambda m, x: x[:, 0] + levels[torch.bucketize(x[:, 0].contiguous(), edges)])
+    called = (lambda x: model(torch.tensor(x).float())) if black_box else model
+    rate = violation_rates(called, Constraints([0]), BOX, n=200)["random"]
+    assert (rate.value, rate.method) == (1, "sweep")
+    levels[2] = 0.5
+    assert violation_rates(called, Constraints([0]), BOX, n=200)["random"].value == 0
+
+
+def test_sweeps_follow_the_quantiles_of_a_skewed_column():
+    x = np.exp(3 * np.random.default_rng(0).normal(size=(500, 1)))
+
+    def tree(x):
+        return np.where((x > 1) & (x < 2), -1, np.floor(np.log(x)).clip(0))
+
+    assert violation_rates(tree, Constraints([0]), Domain.from_data(x), train=x, n=9)["train"].value
+    assert audit(tree, Constraints([0]), Domain.from_data(x), data=x).status == "refuted"
+
+
+def test_rows_outside_the_domain_are_counted_apart():
+    rows = torch.tensor([[0.1, 0.5], [0.6, 0.5], [0.9, 0.5], [2, 0.5]])
+    domain = Domain([0.5, 0], [1, 1])
+    rates = violation_rates(Custom(bowl), Constraints([0]), domain, train=rows, test=rows[:1], n=9)
+    assert (rates["train"].value, rates["train"].points, rates["train"].outside) == (0, 2, 2)
+    assert "outside the domain: 2" in str(rates["train"])
+    assert np.isnan(rates["test"].value) and rates["test"].interval == (0, 1)
+    assert "None of the 1 rows" in str(rates["test"])

@@ -28,10 +28,11 @@ def test_the_batch_sampler_gives_the_batch():
     assert torch.equal(BatchSampler(Domain([0, 0], [1, 1]))(x), x)
 
 
-def test_mixup_follows_its_law():
-    """The rows are unit vectors and the box is the origin, so each point shows its parents."""
+def test_mixup_follows_its_law(monkeypatch):
+    """The rows are unit vectors and uniform points the origin, so each point shows its parents."""
     rows, n = 4, 40_000
-    points = MixupSampler(Domain([0] * rows, [0] * rows), n=n)(torch.eye(rows).double())
+    monkeypatch.setattr(Domain, "uniform", lambda *_, like: torch.zeros_like(like))
+    points = MixupSampler(Domain([0] * rows, [1] * rows), n=n)(torch.eye(rows).double())
     from_data = (points > 0).sum(1)
     pairs = torch.tensor([6, 16, 6]) / 28  # of the 28 pairs of 8, those with 0, 1 and 2 rows
     assert (
@@ -50,6 +51,29 @@ def test_points_keep_to_levels_constants_and_the_box_from_one_row(kind):
     assert points.dtype == torch.float64
     assert domain.contains(points).all()
     assert set(points[:, 1].tolist()) <= {0, 2, 7}
+
+
+@pytest.mark.parametrize("kind", [BatchSampler, *DRAWING])
+def test_points_stay_in_a_domain_that_is_smaller_than_the_data(kind):
+    domain, x = Domain([0.25, 0.25], [0.5, 0.5]), torch.rand(64, 2)
+    assert domain.contains(kind(domain)(x)).all()
+    assert domain.contains(kind(domain).survey(x)).all()
+
+
+@pytest.mark.parametrize("kind", [BatchSampler, *DRAWING])
+def test_points_come_in_the_structure_of_the_batch(kind):
+    x = {"history": torch.rand(8, 4, 3), "item": 2**40 + 7 * torch.arange(8)}
+    points = kind(Domain.from_data(x))(x)
+    assert (points["history"].shape[1:], points["history"].dtype) == ((4, 3), torch.float32)
+    assert set(points["item"].tolist()) <= set(x["item"].tolist())
+    assert kind(Domain.from_data(x["history"]))(x["history"]).shape[1:] == (4, 3)
+
+
+def test_mixup_takes_ids_from_a_parent():
+    x = {"price": torch.rand(200, 1), "item": torch.tensor([0, 2]).repeat(100)}
+    domain = Domain.from_data(x, discrete={"item": [0, 1, 2]})
+    items = MixupSampler(domain, n=6000)(x)["item"]
+    assert (items == 1).float().mean() == pytest.approx(1 / 6, abs=0.05)  # Only uniform parents.
 
 
 @pytest.mark.parametrize("kind", DRAWING)

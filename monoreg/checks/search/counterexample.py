@@ -1,43 +1,96 @@
 """Rows on which a model violates a constraint."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from monoreg.checks.wording import feature_name, from_to, output_name
-from monoreg.spec.claims import Output
-from monoreg.spec.domain import Feature
+from monoreg.checks.wording import from_to, listed
+from monoreg.spec.constraints import DIRECTIONS
+from monoreg.spec.layout import Feature
+from monoreg.spec.shapes import Output, Shape, feature_name, output_name
 
 
 @dataclass(frozen=True, eq=False)
 class Counterexample:
-    """Two rows that differ in `feature` alone, on which the output goes the wrong way.
+    """Rows that differ only in the constrained features, and on which the constraint fails.
+
+    A direction or a bound on a slope takes two rows, `complements` four, and other shapes three.
+    `model(rows, *args, **kwargs)` shows the violation again.
 
     Attributes:
-        before, after: 1-D arrays in the model's dtype. `after` has the larger value.
-        values: the feature's value in each.
-        outputs: what the model returns for each, called on that row alone.
+        before, after: the first and the last of `rows`. Along one feature, values ascend.
+        feature: the constrained feature, as it was stated; the first, if there are two.
+        values: its value in each row, or the values of both features.
+        outputs: what the model returns for each row, called on that row alone.
         output: which output, for a model that has several.
+        rows: a batch in the input's structure: an array for a table, and otherwise tensors.
+        shape: the constraint that fails.
+        entries: the steps or pixels that differ, where a feature has several.
+        excess: by how much the constraint's inequality fails, in the output's units.
+        args, kwargs: the further arguments for `rows`.
+
+    >>> from monoreg import Constraints, Domain, audit
+    >>> domain = Domain([0], [2], discrete={0: [0, 1, 2]})
+    >>> print(audit(lambda x: -x**2, Constraints(convex=[0]), domain).counterexamples[0])
+    With feature 0 at 0, 1 and 2, the output is 0, -1 and -4. That violates by 1 the constraint
+    that the output is convex in feature 0.
     """
 
     before: Any
     after: Any
     feature: Feature
-    values: tuple[Any, Any]
-    outputs: tuple[float, float]
+    values: tuple[Any, ...]
+    outputs: tuple[float, ...]
     output: Output = None
+    rows: Any = field(default=None, repr=False)
+    shape: Shape | None = None
+    entries: tuple[Feature, ...] = ()
+    excess: float = 0.0
+    args: tuple[Any, ...] = field(default=(), repr=False)
+    kwargs: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.rows is None:
+            object.__setattr__(self, "rows", (self.before, self.after))
 
     @property
     def drop(self) -> float:
-        """How far the output moves the wrong way."""
-        return abs(self.outputs[1] - self.outputs[0])
+        """How far the output moves the wrong way, or how far it is from having the shape."""
+        if self.shape is None or self.shape.kind in DIRECTIONS:
+            return abs(self.outputs[1] - self.outputs[0])
+        return self.excess
 
     def sentence(self, subject: str = "the output") -> str:
         """The counterexample in words, with `subject` for the model's only output."""
-        verb = "falls" if self.outputs[1] < self.outputs[0] else "rises"
+        stated = self.shape.features if self.shape else (self.feature,)
+        names = " and ".join(map(feature_name, self.entries or stated))
+        output = output_name(self.output, subject)
+        if self.shape is None or self.shape.kind in DIRECTIONS:
+            verb = "falls" if self.outputs[1] < self.outputs[0] else "rises"
+            return (
+                f"As {names} goes {from_to(*self.values)}, "
+                f"{output} {verb} {from_to(*self.outputs)}."
+            )
+        if len(stated) == 1:
+            values = _texts(self.values)
+        else:
+            columns = map(_texts, zip(*self.values, strict=True))
+            values = [f"({a}, {b})" for a, b in zip(*columns, strict=True)]
         return (
-            f"As {feature_name(self.feature)} goes {from_to(*self.values)}, "
-            f"{output_name(self.output, subject)} {verb} {from_to(*self.outputs)}."
+            f"With {names} at {listed(values)}, {output} is {listed(_texts(self.outputs))}. That "
+            f"violates by {self.excess:.3g} the constraint that {self.shape.describe(subject)}."
         )
 
     def __str__(self) -> str:
         return self.sentence()
+
+
+def _texts(values: Sequence[Any]) -> list[str]:
+    """Values with as many digits as it takes to tell the different ones apart."""
+    if not all(isinstance(value, float) for value in values):
+        return [repr(value) for value in values]
+    for digits in range(6, 18):
+        texts = [f"{value + 0.0:.{digits}g}" for value in values]
+        if len(set(texts)) == len(set(values)):
+            break
+    return texts

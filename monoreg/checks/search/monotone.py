@@ -1,21 +1,23 @@
 """The search for counterexamples."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 
 import torch
 from torch import Tensor
 
-from monoreg.checks.rounding import default_tolerance
-from monoreg.checks.search.sweeps import chunk_size, grid, sweep, worst_falls
-from monoreg.checks.verdict import Counterexample
+from monoreg.checks.search.counterexample import Counterexample
+from monoreg.checks.search.findings import KEPT, Findings, worst_first
+from monoreg.checks.search.starts import Starts
+from monoreg.checks.search.sweeps import Sweep, between, chunk_size, grid, quantiles, sweep, zoom
+from monoreg.probing.differences import Differences, descend, differences, local_slopes
 from monoreg.probing.probe import Probe
-from monoreg.probing.slopes import descend, segments
 
 _GRIDS = ((1024, 9), (128, 65), (16, 513), (1, 16385))  # Rows, and values along each.
-_CORNERS, _COUNTED_UP_TO = 4096, 16
-_KEPT = 4  # Counterexamples for each claim.
+_SHARED_ABOVE = 16  # More inequalities than this share the points that so many would get.
 _LOCAL_STARTS, _LOCAL_STEPS, _ZOOMS = 256, 24, 8
 
 
@@ -24,72 +26,89 @@ class OutOfTime(Exception):
 
 
 class Search:
-    """Looks for two rows on which the model goes the wrong way, and keeps them in `found`.
+    """Looks for points on which the model violates one of `claims.every`.
 
-    Every try is a sweep along one feature, so the methods differ only in which rows they sweep
-    and where. What is tried depends on the seed alone, unless the time runs out.
+    An inequality along one feature is tried on sweeps, and one between two features at random
+    places and sizes. A local search follows. What is tried depends on the seed alone, unless the
+    time runs out.
+
+    Attributes:
+        sample: a few points of the domain.
+        calls, saw_nan: how many points the model was given, and whether a score was not finite.
     """
 
     def __init__(
         self, probe: Probe, data: Tensor | None, seed: int, tolerance: float | None, deadline: float
     ) -> None:
-        self.probe, self.claims, self.domain = probe, probe.claims, probe.domain
-        self.generator, self.deadline = torch.Generator().manual_seed(seed), deadline
-        self.data = data
-        self.found: dict[int, list[Counterexample]] = {k: [] for k in range(len(self.claims))}
+        self.probe, self.claims, self.deadline = probe, probe.claims, deadline
+        self.starts, self.inequalities = Starts(probe, data, seed), probe.claims.every
         self.calls, self.saw_nan, self._chunk = 0, False, 32
-        self.sample = self.starts(32)
-        scores = probe(self.sample)
-        self.tolerance = default_tolerance(scores)
-        if tolerance is not None:
-            self.tolerance = torch.full_like(self.tolerance, tolerance)
-        self._fixed_tolerance = tolerance is not None
+        sample = self.starts.draw(32)
+        self.sample = probe.unpaired(sample)[0]
+        self.findings = Findings(probe, sample, tolerance)
+        self.tolerance = self.findings.tolerance
+        self._share = _SHARED_ABOVE / max(_SHARED_ABOVE, len(self.inequalities))
 
     @property
     def counterexamples(self) -> tuple[Counterexample, ...]:
         """Worst first."""
-        return tuple(
-            sorted((c for each in self.found.values() for c in each), key=lambda c: -c.drop)
-        )
+        return worst_first(self.findings.confirmed)
+
+    @property
+    def rounding(self) -> tuple[Counterexample, ...]:
+        """The violations that the model shows in its own dtype, but not in float64. Worst first."""
+        return worst_first(self.findings.rounding)
 
     def coarse(self) -> None:
-        """A few coarse sweeps, which settle most models that are far from monotone."""
-        rows = self.starts(64)
-        for claim in self.found:
-            self._sweep(claim, rows, self._values(claim, len(rows), 9))
+        """A few coarse tries, which settle most models that are far from their constraints."""
+        rows = self.starts.draw(max(8, math.ceil(64 * self._share)))
+        for number in range(len(self.inequalities)):
+            self._try(number, rows, 9)
 
     glance = coarse
 
     def round(self, number: int) -> None:
         """Sweeps from coarse to fine, zooms in on the flattest steps, then a local search."""
-        corners = self._weight_corners() if number == 0 else self.sample[:0]
-        plain, starts = self._corners(number), []
-        for claim in self.found:
-            self._sweep(claim, plain, self._values(claim, len(plain), 4))
-            for count, size in _GRIDS:
-                rows = self.starts(count)
-                rows = torch.cat([rows, corners]) if size == _GRIDS[0][1] else rows
-                size = (size - 1) * min(number + 1, 16) + 1 if count == 1 else size
-                starts.append(self._zoom(claim, rows, self._values(claim, len(rows), size)))
-        points, claims = (torch.cat(side) for side in zip(*starts, strict=True))
-        self._local_search(points, claims)
+        if not (numbers := range(len(self.inequalities))):
+            return
+        corners = self.starts.corners(number)
+        for k in numbers:
+            self._try(k, corners[k % (stride := round(1 / self._share)) :: stride], 4)
+        suspects = []
+        for count, size in _GRIDS:
+            is_first = number == 0 and size == _GRIDS[0][1]
+            extra = self.starts.weight_corners()[::stride] if is_first else corners[:0]
+            if count == 1:
+                size = math.ceil((size - 1) * min(number + 1, 16) * self._share) + 1
+            for k in numbers:
+                rows = torch.cat([self.starts.draw(math.ceil(count * self._share)), extra])
+                rows = self._try(k, rows, size, zooms=_ZOOMS)
+                suspects.append((rows, torch.full((len(rows),), k, device=rows.device)))
+        if not self.counterexamples:
+            self._local_search(*(torch.cat(side) for side in zip(*suspects, strict=True)))
+
+    def check(self, number: int, points: Tensor, rows: Tensor | None = None) -> None:
+        """Tries a prover's (candidates, n_points, columns) points for `claims.every[number]`.
+
+        `rows` gives each candidate's row of the further arguments. The default is a random one.
+        """
+        if not len(points):
+            return
+        inequality, columns = self.inequalities[number], list(self.inequalities[number].columns)
+        points = inequality.domain.clip(points.flatten(0, 1).to(self.probe.like)).view(points.shape)
+        first = points[:, 0]
+        first = self.starts.paired(first) if rows is None else self.probe.paired(first, rows)
+        paired = first[:, None].repeat(1, inequality.n_points, 1)
+        paired[..., columns] = points[..., columns]
+        self._keep_worst(number, *differences(self.probe, [inequality], [paired], self._scores))
 
     def across(self, claim: int, low: Tensor, high: Tensor) -> None:
         """Sweeps through the middle of each of some boxes."""
-        rows = self.domain.clip(((low + high) / 2).to(self.probe.like))
-        column = self.claims.column[claim]
-        self._sweep(claim, rows, self._between(claim, low[:, column], high[:, column], 3))
-
-    def starts(self, count: int) -> Tensor:
-        """Rows of the data, points on faces and corners of the box, and uniform points."""
-        like, generator = self.probe.like, self.generator
-        kinds = [self.domain.edgy(count, generator, like=like)]
-        kinds.append(self.domain.uniform(count // 2 + 1, generator, like=like))
-        if self.data is not None:
-            picks = torch.randperm(len(self.data), generator=generator)[:count]
-            kinds.append(self.domain.clip(self.data[picks].to(like)))
-        rows = torch.cat(kinds)
-        return rows[torch.randperm(len(rows), generator=generator)[:count]]
+        inequality, like = self.inequalities[claim], self.probe.like
+        rows = self.starts.paired(self.probe.domain.clip(((low + high) / 2).to(like)))
+        start, end = (side[:, inequality.columns[0]].to(like) for side in (low, high))
+        values = between(inequality, start, end, 3)
+        self._keep_swept(claim, sweep(self._scores, inequality, rows, values))
 
     def check_time(self) -> None:
         if time.monotonic() > self.deadline:
@@ -110,148 +129,107 @@ class Search:
         self.saw_nan |= not scores.isfinite().all()
         return scores
 
-    def _random(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self.generator).to(self.probe.like)
+    def _try(self, number: int, rows: Tensor, size: int, zooms: int = 0) -> Tensor:
+        """Tries about `size` points for each row, and returns the most suspect places."""
+        if not len(rows):
+            return rows
+        inequality = self.inequalities[number]
+        rows = inequality.moved_inside(rows)
+        count = max(2, _LOCAL_STARTS // (2 * len(_GRIDS) * len(self.inequalities)))
+        if len(inequality.columns) > 1:
+            return self._scatter(number, rows, size, count)
+        last = sweep(self._scores, inequality, rows, self._values(number, len(rows), size))
+        self._keep_swept(number, last)
+        for last in islice(zoom(self._scores, inequality, last, count), zooms):  # noqa: B020
+            self._keep_swept(number, last)
+            if self.findings.confirmed[number]:
+                break
+        rows = last.rows.clone()
+        rows[:, inequality.columns[0]] = last.values[:, last.values.shape[1] // 2]
+        return rows
 
-    def _corners(self, number: int) -> Tensor:
-        """The next corners in binary order or, if there are too many to visit, some at random."""
-        width = len(self.domain)
-        if width > _COUNTED_UP_TO:
-            return self._corners_at(self._random(_CORNERS // 4, width) < 0.5)
-        codes = number * _CORNERS + torch.arange(min(_CORNERS, 2**width))
-        return self._corners_at((codes[:, None] >> torch.arange(width)) % 2 == 1)
+    def _scatter(self, number: int, rows: Tensor, size: int, count: int) -> Tensor:
+        """Tries an inequality at each row, and with its own columns elsewhere, at random sizes."""
+        inequality = self.inequalities[number]
+        columns = list(inequality.columns)
+        x = rows.repeat(math.ceil(size / inequality.n_points), 1)
+        x[len(rows) :, columns] = self.starts.draw(len(x) - len(rows))[:, columns]
+        x = inequality.moved_inside(x)
+        reach = (1 / size) ** self.starts.random(len(x), 1) * (0.5 + self.starts.random(len(x), 4))
+        suspects = []
+        for part in torch.arange(len(x)).split(chunk_size(x)):
+            points = inequality.points(x[part], reach[part].clamp(max=1))
+            (result,) = differences(self.probe, [inequality], [points], self._scores)
+            self._keep_worst(number, result)
+            suspects.append(result.slope.nan_to_num(torch.inf))
+        return x[torch.cat(suspects).argsort()[: 2 * count]]
 
-    def _corners_at(self, upper: Tensor) -> Tensor:
-        low, high = (end.to(self.probe.like) for end in (self.domain.low, self.domain.high))
-        return self.domain.snap(torch.where(upper.to(low.device), high, low))
-
-    def _weight_corners(self) -> Tensor:
-        """The two extreme corners, and those that drive a unit of a first layer furthest."""
-        like, width = self.probe.like, len(self.domain)
-        stored = *self.probe.parameters, *self.probe.buffers
-        fitting = [t for t in stored if t.shape[-1:] == (width,) and not t.is_sparse]
-        signs = torch.cat(
-            [like.new_ones(1, width), *(t.reshape(-1, width).to(like) for t in fitting)]
-        )
-        return self._corners_at(torch.cat([signs[:512] > 0, signs[:512] < 0]))
-
-    def _values(self, claim: int, count: int, size: int) -> Tensor:
-        """(count, size) ascending values: an even grid, with each row's inner values shifted."""
-        values = grid(self.claims, claim, size, self.probe.like).repeat(count, 1)
-        if not self.claims.discrete[claim]:
-            values[:, 1:-1] += (self._random(count, 1) - 0.5) * (values[0, 1] - values[0, 0])
+    def _values(self, number: int, count: int, size: int) -> Tensor:
+        """(count, size) ascending values: a shifted grid or, in half of the rows, quantiles."""
+        inequality, data = self.inequalities[number], self.starts.data
+        values = grid(inequality, size, self.probe.like).repeat(count, 1)
+        inner, shift = values[:, 1:-1], self.starts.random(count, 1)
+        if inequality.columns[0] not in inequality.domain.discrete:
+            inner += (shift - 0.5) * (values[0, 1] - values[0, 0])
+            inner.clamp_(values[0, 0], values[0, -1])
+        if data is not None and values.shape[1] == size:
+            shares = (torch.arange(size - 2).to(shift) + shift[1::2]) / (size - 2)
+            inner[1::2] = quantiles(inequality, data, shares.clamp(max=1))
         return values
 
-    def _between(self, claim: int, start: Tensor, end: Tensor, size: int) -> Tensor:
-        """(rows, size) values of the claim's feature that the domain allows, from start to end."""
-        column, like = int(self.claims.column[claim]), self.probe.like
-        shares = torch.linspace(0, 1, size).to(like)
-        values = torch.lerp(start[:, None].to(like), end[:, None].to(like), shares)
-        return self.domain.nearest(column, values)
+    def _keep_swept(self, number: int, swept: Sweep) -> None:
+        inequality = self.inequalities[number]
+        slack, places = inequality.worst_along(swept.values, swept.outputs)
+        for row in self._worst(number, slack):
+            points = swept.rows[row].repeat(inequality.n_points, 1)
+            points[:, inequality.columns[0]] = swept.values[row, places[row]]
+            self._keep(number, points)
 
-    def _sweep(self, claim: int, rows: Tensor, values: Tensor) -> Tensor:
-        """The signed outputs along each row. Keeps the worst falls that are confirmed."""
-        outputs = sweep(self._scores, self.claims, claim, rows, values)
-        score = self.claims.score[claim]
-        falls, starts, ends = worst_falls(outputs)
-        kept = self.found[claim]
-        floor = max(float(self.tolerance[score]), kept[-1].drop if len(kept) == _KEPT else 0)
-        for row in falls.topk(min(_KEPT, len(falls))).indices.tolist():
-            if falls[row] > floor:
-                pair = rows[row].repeat(2, 1)
-                pair[:, self.claims.column[claim]] = values[row, [int(starts[row]), int(ends[row])]]
-                self._keep(claim, pair)
-        return outputs
+    def _keep_worst(self, number: int, result: Differences, count: int = KEPT) -> None:
+        for row in self._worst(number, result.slack)[:count]:
+            self._keep(number, result.points[row])
 
-    def _keep(self, claim: int, pair: Tensor) -> None:
-        """Keeps a pair if the model, called on each row alone and then again, confirms it."""
-        column, score = int(self.claims.column[claim]), self.claims.score[claim]
-        feature, direction, output = self.claims.listed[claim]
-        first, again = (torch.cat([self.probe(row[None]) for row in pair]) for _ in range(2))
-        limit = self.tolerance[score]
-        if not self._fixed_tolerance:
-            limit = limit.maximum(default_tolerance(first)[score])
-        exact = self.probe.precisely(self.probe, pair)
-        trials = [first, again] if exact is None else [first, again, exact]
-        falls = torch.stack([direction * (t[0, score] - t[1, score]).double() for t in trials])
-        steady = (first - again)[:, score].abs().max() <= limit
-        if not (steady and (falls > limit).all() and pair[0, column] < pair[1, column]):
-            return
-        before, after = (pair.float() if pair.dtype == torch.bfloat16 else pair).cpu().numpy()
-        values, outputs = tuple(pair[:, column].tolist()), tuple(first[:, score].tolist())
-        kept = [c for c in self.found[claim] if (c.values, c.outputs) != (values, outputs)]
-        kept.append(Counterexample(before, after, feature, values, outputs, output))
-        self.found[claim] = sorted(kept, key=lambda c: -c.drop)[:_KEPT]
+    def _keep(self, number: int, points: Tensor) -> None:
+        self.findings.confirm(number, points)
 
-    def _zoom(self, claim: int, rows: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Sweeps, then looks ever closer at the steps that rise least or lag their neighbours.
+    def _worst(self, number: int, slack: Tensor) -> list[int]:
+        """The places of the largest violations, if they are large enough to be kept."""
+        least, places = slack.nan_to_num(0).topk(min(KEPT, len(slack)), largest=False)
+        return places[-least > self.findings.floor(number)].tolist()
 
-        Returns the middles of those steps, and the claim, as starts for the local search.
-        """
-        outputs = self._sweep(claim, rows, values)
-        count = max(2, _LOCAL_STARTS // (2 * len(_GRIDS) * len(self.claims)))
-        for _ in range(_ZOOMS):
-            row, step = _lowest_steps(outputs, values, count)
-            rows, start, end = rows[row], values[row, step], values[row, step + 1]
-            if self.found[claim]:
-                break
-            values = self._between(claim, start, end, 9)
-            outputs = self._sweep(claim, rows, values)
-        rows[:, self.claims.column[claim]] = (start + end) / 2
-        return self.domain.snap(rows), torch.full((len(rows),), claim, device=rows.device)
-
-    def _local_search(self, points: Tensor, claim: Tensor) -> None:
+    def _local_search(self, points: Tensor, which: Tensor) -> None:
         """Lowers a finite difference over ever shorter segments, by gradient and by chance."""
-        if any(self.found.values()):
-            return
         for step in torch.logspace(-0.5, -2.5, _LOCAL_STEPS).tolist():
-            best = self._slopes(points, claim, step)
-            for moved in self._moves(points, claim, step, best):
-                slopes = self._slopes(moved, claim, step)
+            steps = points.new_full((len(points),), step)
+            best = self._slopes(points, which, steps)
+            for moved in self._moves(points, which, steps, best):
+                slopes = self._slopes(moved, which, steps)
                 points = torch.where((slopes <= best)[:, None], moved, points)
                 best = torch.fmin(best, slopes)
-        for each in claim.unique().tolist():
-            rows = points[claim == each]
-            self._sweep(each, rows, self._values(each, len(rows), 129))
+        for number in which.unique().tolist():
+            self._try(number, points[which == number], 129)
 
     def _moves(
-        self, points: Tensor, claim: Tensor, step: float, slopes: Tensor
+        self, points: Tensor, which: Tensor, steps: Tensor, slopes: Tensor
     ) -> Iterator[Tensor]:
-        sizes = 0.5 * 0.01 ** self._random(len(points))
+        domain, random = self.starts.domain, self.starts.random
+        sizes = 0.5 * 0.01 ** random(len(points))
         if self.probe.modules:
             with suppress(RuntimeError):  # The module has no gradient.
-                yield descend(self.probe, points, claim, torch.tensor(step).to(points), sizes)
-        changed = self._random(*points.shape) < sizes[:, None] + 1 / len(self.domain)
-        yield torch.where(changed, self.starts(len(points)), points)
-        noise = (2 * self._random(*points.shape) - 1) * sizes[:, None] * self.domain.span.to(points)
-        yield self.domain.clip(points + noise)
-        same_claim = slopes.nan_to_num(torch.inf).where(claim[:, None] == claim, torch.inf)
-        best = points[same_claim.argmin(1)]  # Half of the points borrow features from the best.
-        borrowed = self._random(*points.shape) < 2 * self._random(len(points), 1) - 1
-        yield self.domain.clip(torch.where(borrowed, best + noise / 4, points))
+                yield descend(self.probe, points, which, steps, sizes)
+        changed = random(*points.shape) < sizes[:, None] + 1 / len(domain)
+        yield torch.where(changed, self.starts.draw(len(points)), points)
+        noise = (2 * random(*points.shape) - 1) * sizes[:, None] * domain.span.to(points)
+        yield domain.clip(points + noise)
+        order = slopes.nan_to_num(torch.inf).argsort(stable=True)
+        order = order[which[order].argsort(stable=True)]
+        best = points[order[torch.searchsorted(which[order], which)]]  # Of the same inequality.
+        borrowed = random(*points.shape) < 2 * random(len(points), 1) - 1
+        yield domain.clip(torch.where(borrowed, best + noise / 4, points))
 
-    def _slopes(self, points: Tensor, claim: Tensor, step: float) -> Tensor:
-        """Slopes over short segments. A segment that falls is checked and kept."""
-        claims = self.claims
-        column, score = (t.to(claim.device)[claim, None] for t in (claims.column, claims.score))
-        ends = segments(claims, points, claim, step)
-        before, after = self._scores(torch.cat(ends)).chunk(2)
-        rise = (after - before).gather(1, score)[:, 0] * claims.direction.to(after)[claim]
-        values = torch.cat([end.gather(1, column) for end in ends], 1)
-        if rise[worst := int(rise.nan_to_num(0).argmin())] < 0:
-            self._sweep(int(claim[worst]), points[worst, None], values[worst, None])
-        return rise * claims.factor.abs().to(rise)[claim] / values.diff()[:, 0]
-
-
-def _lowest_steps(outputs: Tensor, values: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The row and place of the `count` flattest steps, and of the `count` deepest dips."""
-    slopes = (outputs.diff().double() / values.diff()).nan_to_num(torch.inf)
-    padded = torch.cat([slopes[:, :1], slopes, slopes[:, -1:]], 1)
-    dips = (slopes - torch.minimum(padded[:, :-2], padded[:, 2:])).nan_to_num(0)
-    picks = []
-    for measure in (slopes, dips):
-        lowest, step = measure.min(1) if len(measure) >= count else (measure.flatten(), None)
-        chosen = lowest.topk(min(count, len(lowest)), largest=False).indices
-        picks.append(chosen if step is None else chosen * slopes.shape[1] + step[chosen])
-    flat = torch.cat(picks).unique()
-    return flat // slopes.shape[1], flat % slopes.shape[1]
+    def _slopes(self, points: Tensor, which: Tensor, steps: Tensor) -> Tensor:
+        """Slopes over short segments. The worst violation of each inequality is kept."""
+        slopes, results = local_slopes(self.probe, points, which, steps, self._scores)
+        for number, result in results.items():
+            self._keep_worst(number, result, 1)
+        return slopes

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from monoreg.arguments import check_number
 from monoreg.errors import InputError, suggest
 from monoreg.penalties.vision.per_image import checked_indices, row_gradients, tracked
-from monoreg.probing.probe import probing
+from monoreg.probing.isolation import probing
 
 
 class GroupPenalty(nn.Module):

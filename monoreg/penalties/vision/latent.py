@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from monoreg.arguments import check_number
 from monoreg.errors import InputError
 from monoreg.penalties.vision.per_image import checked_indices, one_per_row, row_gradients, tracked
-from monoreg.probing.probe import probing
+from monoreg.probing.isolation import probing
 
 
 class LatentPenalty(nn.Module):

@@ -1,0 +1,47 @@
+import copy
+import threading
+from functools import partial
+
+import pytest
+import torch
+from awkward import batch_norm
+from torch import nn
+
+from monoreg import BatchSampler, Constraints, Domain, GradientPenalty, violation_rates
+from monoreg.probing.isolation import probing
+
+BOX, RULES = Domain([0] * 4, [1] * 4), Constraints([0, 1], [2, 3])
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda net: lambda z: net(z), lambda net: net.forward, partial, lambda net: net.__call__],
+)
+def test_a_module_behind_a_function_is_probed_as_it_would_be_alone(wrap):
+    net, x = batch_norm(), torch.rand(16, 4)
+    state, penalty = copy.deepcopy(net.state_dict()), GradientPenalty(RULES, BatchSampler(BOX))
+    omega = penalty(wrap(net), x)
+    violation_rates(lambda z: wrap(net)(torch.tensor(z).float()), RULES, BOX, n=8)
+    torch.testing.assert_close(net.state_dict(), state, rtol=0, atol=0)
+    assert all(module.training for module in net.modules())
+    assert omega == penalty(net, x) > 0
+
+
+def test_modules_of_other_threads_are_left_alone():
+    other, modes = nn.Dropout(), []
+    other.register_forward_hook(lambda module, *_: modes.append(module.training))
+    with probing(lambda x: x, "cpu"):
+        thread = threading.Thread(target=other, args=(torch.ones(1),))
+        thread.start()
+        thread.join()
+    assert modes == [True]
+
+
+def test_cudnn_is_switched_off_for_a_recurrent_net_whatever_its_precision(request):
+    cudnn = torch.backends.cudnn
+    if hasattr(cudnn, "conv"):
+        request.addfinalizer(partial(setattr, cudnn.conv, "fp32_precision", "tf32"))
+        cudnn.conv.fp32_precision = "ieee"
+    with probing(nn.GRU(1, 1), "cuda"):
+        assert not cudnn.enabled
+    assert cudnn.enabled
