@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hydra._internal.callbacks import Callbacks
 from hydra.core.override_parser.types import Override
-from hydra.core.plugins import Plugins
-from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from monoreg.errors import InputError
 from monoreg.experiments.running.configs import Configs, lines, parse, unknown_key
+from monoreg.experiments.running.launching import Launcher
 from monoreg.experiments.running.runner import Runner
 from monoreg.experiments.running.sweeps import (
     checked_runner,
@@ -74,8 +72,7 @@ def _seeds(master: DictConfig) -> range:
 
 
 def _launch(configs: Configs, master: DictConfig, runner: Runner, jobs: list[list[str]]) -> None:
-    context = HydraContext(config_loader=configs.loader, callbacks=Callbacks(master))
-    launcher = Plugins.instance().instantiate_launcher(context, runner, master)
+    launcher = Launcher(configs, master, runner)
     size = jobs_at_once(master) or len(jobs)
     for start in range(0, len(jobs), size):
         for job in launcher.launch(jobs[start : start + size], initial_job_idx=start):

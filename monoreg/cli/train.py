@@ -1,11 +1,15 @@
 """The verb `train`: one run, or a sweep by Hydra's sweeper."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
 from monoreg.errors import InputError
+from monoreg.experiments.running import launching
 from monoreg.experiments.running.configs import Configs, parse, unknown_key
 from monoreg.experiments.running.runner import Runner
 from monoreg.experiments.running.sweeps import (
@@ -54,36 +58,49 @@ def _single(config: DictConfig) -> int:
         runner = Runner.at(config.output_dir)
         try:
             run, data = runner.prepare(config, config.hydra)
-            run = runner.execute(run, config, data)
+            run, model = runner.execute(run, config, data)
         finally:
             runner.close()
         if ranks.rank() != 0:
             return 0
     runner.store.publish(run)
-    summarise(runner.store, [runner.review(run, config, data)], config.logger)
+    summarise(runner.store, [runner.review(run, config, data, model)], config.logger)
     return 0
 
 
 def _multirun(configs: Configs, given: list[Override], jobs: list[list[Override]]) -> int:
     master = configs.compose(given, sweep=True)
-    fixed = [[first for each in job for first in _first(each)] for job in jobs]
-    runner = checked_runner(configs, master, fixed)
+    samples = [sample for job in jobs for sample in _each_value_once(job)]
+    runner = checked_runner(configs, master, samples)
     words, keys = configs.words(given), {each.key_or_group for each in given}
     sweeper = master.hydra.sweeper
-    if "direction" in sweeper and "hydra.sweeper.direction" not in keys:
-        config = configs.compose(fixed[-1])
-        classifies = (
-            getattr(runner.prepare(config, config.hydra)[1], "task", "") == "classification"
-        )
-        direction = config.experiment.get("direction", "maximize" if classifies else "minimize")
-        words.append(f"hydra.sweeper.direction={direction}")
+    if "direction" in sweeper:
+        direction = str(sweeper.direction)
+        if "hydra.sweeper.direction" not in keys:
+            config = configs.compose(samples[0])
+            data = runner.prepare(config, config.hydra)[1]
+            classifies = getattr(data, "task", "") == "classification"
+            direction = config.experiment.get("direction", "maximize" if classifies else "minimize")
+            words.append(f"hydra.sweeper.direction={direction}")
+        runner = replace(runner, worst=-math.inf if "maximize" in direction else math.inf)
     if "max_batch_size" in sweeper and (size := jobs_at_once(master)):
         words.append(f"hydra.sweeper.max_batch_size={size}")
-    return run_sweep(runner, master, lambda: configs.hydra.multirun("config", runner, words))
+    return run_sweep(runner, master, lambda: launching.multirun(configs, words, runner))
 
 
-def _first(override: Override) -> list[Override]:
-    """The override with the first value that it sweeps. An interval has none."""
-    if override.is_sweep_override() and not override.is_discrete_sweep():
-        return []
-    return expand([override])[0]
+def _each_value_once(job: list[Override]) -> Iterator[list[Override]]:
+    """Jobs to check before a sweep: its first, and each other value beside the first of the rest."""
+    choices = list(map(_values_to_check, job))
+    first = [values[0] for values in choices]
+    yield first
+    for place, values in enumerate(choices):
+        yield from ([*first[:place], value, *first[place + 1 :]] for value in values[1:])
+
+
+def _values_to_check(override: Override) -> list[Override]:
+    """Every value of a list, and the first and last of a range or an interval."""
+    if override.is_interval_sweep():
+        ends: Any = override.value()
+        return parse([f"{override.get_key_element()}={end}" for end in (ends.start, ends.end)])
+    values = [value for (value,) in expand([override])]
+    return values[:: max(1, len(values) - 1)] if override.is_range_sweep() else values

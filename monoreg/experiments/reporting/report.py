@@ -61,7 +61,9 @@ def _review(store: Store, run: Run) -> dict[str, Any]:
         "run": run,
         "scores": {column: flat(figures) for column, figures in scores.items()},
         "figures": {
-            text: _embedded(path.read_bytes()) for text, path in store.figures(run).items()
+            text: _embedded(path.read_bytes())
+            for text, path in store.figures(run).items()
+            if path.exists()
         },
     }
 

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from monoreg.experiments.running.store import Run
+from monoreg.experiments.running.store import Run, digest
+from monoreg.moved import with_released_targets
 
 RATES = ("rho_random", "rho_train", "rho_test")
 _COLUMNS = [
@@ -88,7 +89,9 @@ def results(runs: Iterable[Run]) -> pd.DataFrame:
 def sections(runs: Iterable[Run]) -> list[Section]:
     """The finished runs on tables, by data and then by setting."""
     done = sorted((run for run in runs if run.tabular and run.error is None), key=_position)
-    by_data = _partition(done, lambda run: (run.source, repr(run.config["data"])))
+    by_data = _partition(
+        done, lambda run: (run.source, digest(with_released_targets(run.config["data"])))
+    )
     titles = _distinct(by_data, "data", lambda line: line.startswith("data."))
     found = []
     for title, same_data in zip(titles, by_data, strict=True):

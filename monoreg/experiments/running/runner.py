@@ -19,8 +19,9 @@ from omegaconf import DictConfig, OmegaConf
 from monoreg.data.table import Table
 from monoreg.errors import InputError
 from monoreg.experiments.running.job import Job, Outcome, build
+from monoreg.experiments.running.keys import check_keys
 from monoreg.experiments.running.store import MODEL, Run, Store, digest, run_name
-from monoreg.models import load, save
+from monoreg.models import load
 from monoreg.moved import with_released_targets
 from monoreg.training import ranks
 
@@ -42,37 +43,64 @@ _LABELS = ("data", "method", "seed")
 class Runner:
     """The task that Hydra's launchers call, perhaps in another process or on another machine.
 
-    Each run leaves its name in the folder `roll`, which is how a command learns of its own runs.
+    Attributes:
+        manifest: A folder in which each job leaves a file under its run's name, and then writes
+            its score there. That is how a command learns of its own runs.
+        worst: The score of a failed run. A search needs a number, and learns to avoid this one.
     """
 
     store: Store
-    roll: Path
+    manifest: Path
+    worst: float = math.inf
 
     @classmethod
     def at(cls, output_dir: Any) -> "Runner":
         store = Store(Path(str(output_dir)).expanduser().resolve())
         store.claim()
-        return cls(store, Path(tempfile.mkdtemp(prefix="roll-", dir=store.work)))
+        return cls(store, Path(tempfile.mkdtemp(prefix="manifest-", dir=store.work)))
 
     def __call__(self, config: DictConfig) -> float:
-        """Run one job of a sweep and return its validation score, NaN if it failed."""
+        """Run one job of a sweep and return its validation score."""
         run, data = self.prepare(config, HydraConfig.get())
-        (self.roll / run.name).touch()
+        self._record(run, "")
         try:
-            run = self.execute(run, config, data)
+            run, _ = self.execute(run, config, data)
         except Exception as error:
             if not isinstance(error, InputError):
                 traceback.print_exc()
+            return self.fail(run, error)
+        score = (
+            self.worst if run.validation is None or math.isnan(run.validation) else run.validation
+        )
+        self._record(run, str(score))
+        return score
+
+    def fail(self, run: Run, error: Exception) -> float:
+        """Store the run as failed, unless it has been finished, and return its score."""
+        if self.store.finished(run) is None:
             kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
             print(f"monoreg: {run.name} failed: {kind}{error}", file=sys.stderr)
             self.store.write(replace(run, error=f"{kind}{error}"))
-        return math.nan if run.validation is None else run.validation
+        self._record(run, str(self.worst))
+        return self.worst
+
+    def started(self, run: Run) -> bool:
+        return (self.manifest / run.name).exists()
+
+    def returned(self, run: Run) -> float | None:
+        """The score that the run's job returned, if it got that far."""
+        text = (self.manifest / run.name).read_text() if self.started(run) else ""
+        return float(text) if text else None
+
+    def _record(self, run: Run, score: str) -> None:
+        self.manifest.mkdir(parents=True, exist_ok=True)  # a queued job may outlive its command
+        (self.manifest / run.name).write_text(score)
 
     def close(self) -> list[Run]:
         """The stored runs among those that were called."""
-        names = {path.name for path in self.roll.iterdir()}
-        shutil.rmtree(self.roll, ignore_errors=True)
-        return [run for run in self.store.runs() if run.name in names]
+        names = {path.name for path in self.manifest.iterdir()}
+        shutil.rmtree(self.manifest, ignore_errors=True)
+        return [run for run in self.store.runs() if run.name in names] if names else []
 
     def prepare(self, config: DictConfig, hydra: Any) -> tuple[Run, Any]:
         """Name a run and load its data. Faults that need no training to show are raised here."""
@@ -80,11 +108,12 @@ class Runner:
             raise InputError(f"seed is {config.seed!r}. Give a whole number of 0 or more.")
         if unset := [key for key in config.data if OmegaConf.is_missing(config.data, key)]:
             raise InputError(f"This data needs {' and '.join(f'data.{k}=...' for k in unset)}.")
+        check_keys(config, list(map(_key, hydra.overrides.task)))
         plain = {str(key): _plain(config[key]) for key in config if key not in _INCIDENTAL}
-        for part in ("trainer", "model", "penalty"):
+        for part in ("trainer", "model", "penalty", "logger"):
             if config[part].get("_partial_") or part == "trainer":
                 build(config[part], without=("weight",) if part == "penalty" else ())
-        data, source = _load(OmegaConf.to_yaml(config.data, resolve=True), self.roll)
+        data, source = _load(OmegaConf.to_yaml(config.data, resolve=True), self.manifest)
         for key in _INCIDENTAL:
             section, _, name = key.partition(".")
             plain.get(section, {}).pop(name, None)
@@ -95,15 +124,17 @@ class Runner:
         name = run_name(labels, digest(setting, labels["seed"]))
         return Run(name, setting, source, labels, overrides, plain, tabular), data
 
-    def execute(self, run: Run, config: DictConfig, data: Any) -> Run:
-        """Train unless the run is finished already. Of several ranks, the first alone writes."""
+    def execute(self, run: Run, config: DictConfig, data: Any) -> tuple[Run, Any]:
+        """The finished run, and its model if it had to be trained. The first rank alone writes."""
         first = ranks.rank() == 0
         folder = self.store.work / run.name
         with ExitStack() as stack:
             if first:  # the same command started twice waits here, and then finds the run done
                 stack.enter_context(FileLock(f"{folder}.lock"))
-            if (stored := ranks.from_first(self.store.finished(run))) is not None:
-                return stored
+            if (
+                stored := ranks.from_first(self.store.finished(run) if first else None)
+            ) is not None:
+                return stored, None
             folder.mkdir(exist_ok=True)
             log: Any = lambda figures: None  # noqa: E731
             if first:
@@ -121,19 +152,20 @@ class Runner:
                 figures=list(outcome.figures),
             )
             if first:
-                save(outcome.model, self.store.file(run, MODEL))
-                self.store.write(run, outcome.figures)
+                self.store.write_model(run, outcome.model)
+                run = self.store.write(run, outcome.figures)
                 shutil.rmtree(folder)
-        return run
+        return run, outcome.model
 
-    def review(self, run: Run, config: DictConfig, data: Any) -> Run:
+    def review(self, run: Run, config: DictConfig, data: Any, model: Any) -> Run:
         """Add the pictures of one model, which a sweep does not stop to draw."""
         if run.figures or "review" not in config.experiment:
             return run
-        figures = get_method(config.experiment.review)(load(self.store.file(run, MODEL)), data)
-        run = replace(run, figures=list(figures))
-        self.store.write(run, figures)
-        return run
+        if model is None and not self.store.file(run, MODEL).exists():
+            return run
+        model = load(self.store.file(run, MODEL)) if model is None else model
+        figures = get_method(config.experiment.review)(model, data)
+        return self.store.write(replace(run, figures=list(figures)), figures)
 
 
 @functools.lru_cache(maxsize=1)

@@ -38,6 +38,7 @@ def stop_midway(folder, number):
         return child.communicate()[1], child.returncode
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_and_a_parallel_one_give_the_table_of_one_left_alone(monoreg_cli):
     monoreg_cli(*SWEEP, "output_dir=alone")
 
@@ -52,6 +53,7 @@ def test_a_killed_sweep_and_a_parallel_one_give_the_table_of_one_left_alone(mono
     pd.testing.assert_frame_equal(table("parallel"), table("alone"))
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_a_partial_report(tmp_path):
     err, status = stop_midway(tmp_path, signal.SIGINT)
     assert status == 130
@@ -115,11 +117,11 @@ def test_a_missing_launcher_says_what_to_install(monoreg_cli, monkeypatch):
     assert "'.[submitit]'" in err
 
 
-@pytest.mark.parametrize(("change", "message"), [('"format": 2', "newer monoreg"), ("", "damaged")])
+@pytest.mark.parametrize(("change", "message"), [('"format": 3', "newer monoreg"), ("", "damaged")])
 def test_an_unreadable_record_is_named(monoreg_cli, change, message):
     monoreg_cli("train", "-m", "method=unconstrained", "trainer.max_steps=1", *QUICK)
     (record,) = Path("outputs").glob("runs/*/run.json")
-    record.write_text(record.read_text().replace('"format": 1', change))
+    record.write_text(record.read_text().replace('"format": 2', change))
     status, _, err = monoreg_cli("report")
     assert status == 2
     assert message in err
