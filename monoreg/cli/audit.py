@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 import monoreg
-from monoreg.cli.inputs import ModelInput, load_estimator, settings
+from monoreg.cli.inputs import FILE_KEYS, ModelInput, load_estimator, settings
 from monoreg.errors import InputError
 
 _EXIT_STATUS = {"proved": 0, "refuted": 1, "unknown": 3}
@@ -14,7 +14,7 @@ _EXIT_STATUS = {"proved": 0, "refuted": 1, "unknown": 3}
 
 def audit(overrides: Sequence[str]) -> int:
     """Print the verdict on a saved model, and return it as the exit status."""
-    given = settings("audit", overrides, model_file=..., input=None, budget="10", decimal=None)
+    given = settings("audit", overrides, model_file=..., input=None, budget="10", **FILE_KEYS)
     budget = float(pd.to_numeric(given["budget"], errors="coerce"))
     if not 0 < budget < math.inf:
         raise InputError(f"budget is {given['budget']!r}. Give a number of seconds above 0.")

@@ -1,15 +1,21 @@
 """What the verbs that train nothing take: plain settings, a saved model and a file of rows."""
 
+import csv
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from monoreg.data.io.files import TableFile
-from monoreg.data.io.notation import Notation, without_missing
+from monoreg.data.io.cells import TEXT
+from monoreg.data.io.files import FileOptions
+from monoreg.data.io.kinds import Kind
+from monoreg.data.io.numbers import with_points
+from monoreg.data.io.reading import Reader
 from monoreg.errors import InputError, suggest
 from monoreg.models import MonotoneClassifier, MonotoneRegressor, load
+
+FILE_KEYS = dict.fromkeys(("decimal", "dates", "encoding", "sheet", "missing"))
 
 
 def settings(verb: str, overrides: Sequence[str], **defaults: Any) -> dict[str, Any]:
@@ -25,46 +31,53 @@ def settings(verb: str, overrides: Sequence[str], **defaults: Any) -> dict[str, 
     return chosen
 
 
+def names(value: str | None) -> list[str]:
+    """The items of a setting such as `[debt, 'rate (%)']`."""
+    inner = (value or "").strip().removeprefix("[").removesuffix("]")
+    quote = '"' if '"' in inner else "'"
+    items = next(csv.reader([inner], quotechar=quote, skipinitialspace=True))
+    return [item.strip() for item in items if item.strip()]
+
+
+def file_options(given: dict[str, Any]) -> dict[str, Any]:
+    """The `FILE_KEYS` among the settings, as `read_rows` takes them."""
+    return {key: given.get(key) for key in FILE_KEYS} | {"missing": names(given.get("missing"))}
+
+
 class ModelInput:
-    """A file, read the way that a model needs its columns."""
+    """A file, with each column read as the model read it in training."""
 
     def __init__(self, model: Any, given: dict[str, Any]) -> None:
-        self.model = model
-        kinds = self.model.columns_
-        self.numbers = [name for name, kind in kinds.items() if kind == "number"]
-        self.levels = {
-            column.name: getattr(column, "levels", ())
-            for column in self.model.encoding_.columns
-            if kinds[column.name] == "text"
+        self.model, columns = model, model.encoding_.columns
+        levels = {column.name: column.levels for column in columns if hasattr(column, "levels")}
+        self.kinds: dict[str, Kind] = {
+            each.name: "text"
+            if each.name in levels
+            else "date"
+            if each.kind == "date"
+            else "number"
+            for each in columns
         }
-        self.file = TableFile(given["input"], list(kinds))
-        self.notation = Notation(self.file.separator, given["decimal"])
+        stored = getattr(model.fitted_, "reading", None) or {}
+        options, verbatim = FileOptions(**file_options(given)), stored.get("verbatim", ())
+        self.reader = Reader(given["input"], list(self.kinds), options, levels, verbatim, stored)
+        self.file = self.reader.file
 
     def chunks(self) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
         """Each chunk as it stands in the file, and as the model takes it."""
-        for chunk in self.file.chunks():
-            if self.file.separator is None:
-                yield chunk, chunk[[*self.numbers, *self.levels]]
-                continue
-            text = {name: without_missing(chunk[name], keep) for name, keep in self.levels.items()}
-            yield (
-                chunk,
-                pd.concat([self.notation.numbers(chunk[self.numbers]), pd.DataFrame(text)], axis=1),
-            )
+        return self.reader.chunks(self.kinds)
 
     def features(self) -> pd.DataFrame:
         """All the rows, as the model takes them."""
         return pd.concat(features for _, features in self.chunks())
 
     def as_written(self, chunk: pd.DataFrame) -> pd.DataFrame:
-        """The chunk for the output: its own cells, but numbers with decimal points."""
-        if self.file.separator is None:
-            return chunk
-        columns = [
-            cells if name in self.levels else self.notation.with_points(cells)
-            for name, cells in chunk.items()
-        ]
-        return pd.concat(columns, axis=1)
+        """The chunk for the output. Only the model's numbers change: they get decimal points."""
+        chunk = chunk.copy(deep=False)
+        for name, kind in self.kinds.items():
+            if kind == "number" and chunk[name].dtype == TEXT:
+                chunk[name] = with_points(chunk[name], self.reader.decimal or ".")
+        return chunk
 
 
 def load_estimator(model_file: str) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from monoreg.cli.inputs import ModelInput, load_estimator, settings
+from monoreg.cli.inputs import FILE_KEYS, ModelInput, load_estimator, settings
 from monoreg.data.io.spreadsheet import write_csv
 from monoreg.errors import InputError
 
@@ -13,7 +13,7 @@ _NOT_CSV = (".parquet", ".xlsx", ".gz", ".zip", ".xz", ".bz2")
 
 def predict(overrides: Sequence[str]) -> int:
     """Write the input's rows with a prediction added, a chunk at a time."""
-    given = settings("predict", overrides, model_file=..., input=..., output=..., decimal=None)
+    given = settings("predict", overrides, model_file=..., input=..., output=..., **FILE_KEYS)
     source = ModelInput(load_estimator(given["model_file"]), given)
     output = Path(given["output"]).expanduser()
     for key in ("input", "model_file"):

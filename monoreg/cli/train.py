@@ -89,7 +89,7 @@ def _multirun(configs: Configs, given: list[Override], jobs: list[list[Override]
 
 
 def _each_value_once(job: list[Override]) -> Iterator[list[Override]]:
-    """Jobs to check before a sweep: its first, and each other value beside the first of the rest."""
+    """Jobs to check before a sweep: its first, and those that differ from it in one value."""
     choices = list(map(_values_to_check, job))
     first = [values[0] for values in choices]
     yield first

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from monoreg.cli.main import main
-from monoreg.data.io import files
+from monoreg.data.io import delimited
 from monoreg.models import load
 
 RNG = np.random.default_rng(0)
@@ -74,7 +74,7 @@ def test_predict_adds_the_positive_class_probability(monoreg_cli, trained):
 def test_other_ways_of_saving_give_the_same_output(monoreg_cli, trained, monkeypatch):
     predict(monoreg_cli, trained, trained / "loans.csv")
     clean = pd.read_csv("out.csv")
-    monkeypatch.setattr(files, "_CHUNK_CELLS", 200)
+    monkeypatch.setattr(delimited, "_BLOCK", 3000)
     messy = LOANS.rename(columns={"debt": " DEBT"}).to_csv(index=False, sep=";", decimal=",")
     Path("messy.csv").write_text(f"Loans\n\n{messy};;;;\n", encoding="utf-8-sig", newline="\r\n")
     LOANS.to_parquet("loans.parquet")
@@ -92,7 +92,7 @@ def test_other_ways_of_saving_give_the_same_output(monoreg_cli, trained, monkeyp
     ],
 )
 def test_a_failed_predict_leaves_the_old_output(monoreg_cli, trained, monkeypatch, frame, message):
-    monkeypatch.setattr(files, "_CHUNK_CELLS", 200)
+    monkeypatch.setattr(delimited, "_BLOCK", 3000)
     frame.to_csv("bad.csv", index=False)
     Path("out.csv").write_text("old")
     status, _, err = predict(monoreg_cli, trained, "bad.csv")

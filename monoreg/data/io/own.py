@@ -1,21 +1,30 @@
 """The user's own file as a `Table`."""
 
-import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
-from monoreg.data.io.files import TableFile
-from monoreg.data.io.notation import Notation, numeric, without_missing
+from monoreg.data.io.files import FileOptions
+from monoreg.data.io.reading import Reader
 from monoreg.data.table import Table, split
 from monoreg.encoding.cells import first_cell, label_of
 from monoreg.errors import InputError
 from monoreg.spec.domain import Feature
 
-_DRESSING = "\\s*[%$€£¥()\N{MINUS SIGN}]\\s*|-$"
-# A column with this share of numbers is a number column with faults, not a text column.
-_MOSTLY = 0.8
+
+@dataclass(frozen=True)
+class FileTable(Table):
+    """A table, with the reading of the file that it came from."""
+
+    reading: dict[str, Any] = field(default_factory=dict)
+
+    def fingerprint(self) -> str:
+        """Also covers the units and the order of dates, since a model keeps them."""
+        columns = self.reading["columns"].items()
+        spellings = [(k, v["unit"], v["dates"]) for k, v in columns if v["unit"] or v["dates"]]
+        return super().fingerprint() + (repr(spellings) if spellings else "")
 
 
 def read_table(
@@ -32,23 +41,34 @@ def read_table(
     validation: float = 0.16,
     test: float = 0.2,
     seed: int = 0,
+    *,
+    dates: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    missing: Sequence[Any] = (),
 ) -> Table:
-    """Read a CSV, TSV or Parquet file, and split it at random. The keys are in table.yaml."""
-    target, ordered = str(target), dict(ordered or {})
-    named = [target, *increasing, *decreasing, *ordered, *drop, *text]
-    file = TableFile(
-        str(path), list(dict.fromkeys(each for each in named if isinstance(each, str)))
-    )
-    frame = _without_unnamed(pd.concat(file.chunks()), file).drop(columns=list(drop))
-    if target not in frame:
+    """Read a file, and split it at random. The keys are in table.yaml."""
+    target, ordered = str(target), {str(name): order for name, order in (ordered or {}).items()}
+    drop, text = list(map(str, drop)), list(map(str, text))
+    if target in drop:
         raise InputError(f"The target {target!r} is also in data.drop. Take it out of that list.")
-    if file.separator is not None:
-        levels = {name: list(map(label_of, order)) for name, order in ordered.items()}
-        levels.setdefault(target, [])
-        frame = _typed(frame, Notation(file.separator, decimal), text, levels, target)
+    named = [target, *increasing, *decreasing, *ordered, *drop, *text]
+    levels = {name: list(map(label_of, order)) for name, order in ordered.items()}
+    levels[target] = [] if positive_class is None else [label_of(positive_class)]
+    reader = Reader(
+        str(path),
+        list(dict.fromkeys(each for each in named if isinstance(each, str))),
+        FileOptions(decimal, dates, encoding, sheet, missing, prefix="data."),
+        levels,
+        verbatim=text,
+    )
+    columns = [name for name in reader.file.columns if name and name not in drop]
+    frame, reading = reader.whole(columns, text=[*text, *ordered])
+    if isinstance(frame[target].dtype, pd.CategoricalDtype):
+        frame[target] = frame[target].astype(frame[target].cat.categories.dtype)
     task = _task(frame[target], task, positive_class)
     features = frame.columns.drop(target)
-    return Table(
+    return FileTable(
         *split(frame, validation, test, seed, target if task == "classification" else None),
         target,
         task,
@@ -56,50 +76,8 @@ def read_table(
         [_name(feature, features) for feature in decreasing],
         ordered,
         positive_class,
+        reading=reading,
     )
-
-
-def _without_unnamed(frame: pd.DataFrame, file: TableFile) -> pd.DataFrame:
-    for place, name in enumerate(frame.columns):
-        if not name and frame.iloc[:, place].astype(str).str.strip().ne("").any():
-            warnings.warn(
-                f"Column {place + 1} of {file.path} has no name, and is left out.", stacklevel=2
-            )
-    return frame.loc[:, frame.columns != ""]
-
-
-def _typed(
-    frame: pd.DataFrame,
-    notation: Notation,
-    text: Sequence[str],
-    levels: dict[str, list[str]],
-    target: str,
-) -> pd.DataFrame:
-    """Numbers as floats, truth values as booleans, and the rest as text.
-
-    In a text column a word such as NA is a level, unless the column's `levels` are known.
-    """
-    columns, numbers = {}, []
-    for name in frame:
-        cells = without_missing(frame[name], levels.get(name, ()))
-        filled = cells.dropna()
-        free_to_type = name not in text and (name == target or name not in levels)
-        if free_to_type and len(filled) and filled.str.lower().isin(["true", "false"]).all():
-            columns[name] = cells.str.lower().eq("true").astype("boolean")
-        elif free_to_type and _holds_numbers(filled):
-            numbers.append(name)
-        else:
-            columns[name] = cells if name in levels else frame[name].str.strip().replace("", None)
-    try:
-        return pd.DataFrame(columns | dict(notation.numbers(frame[numbers]).items()))[frame.columns]
-    except InputError as error:
-        raise InputError(f"{error} A column of labels goes in data.text.") from None
-
-
-def _holds_numbers(filled: pd.Series) -> bool:
-    """Numbers such as 12% or (3.5) count, so that they are refused and not taken for labels."""
-    bare = filled.str.replace(_DRESSING, "", regex=True)
-    return filled.empty or numeric(bare).mean() >= _MOSTLY
 
 
 def _task(target: pd.Series, task: str, positive_class: Any) -> str:
@@ -116,6 +94,8 @@ def _task(target: pd.Series, task: str, positive_class: Any) -> str:
         )
     is_number = pd.api.types.is_numeric_dtype(target)
     if task == "auto":
+        if is_number:
+            _refuse_stray_value(target)
         task = "regression" if is_number and len(labels) > 2 else "classification"
     if task == "regression" and not is_number:
         cell = first_cell(target, target.notna())
@@ -130,6 +110,16 @@ def _task(target: pd.Series, task: str, positive_class: Any) -> str:
             f"""probability the constraints are about: "data.positive_class='{labels[1]}'"."""
         )
     return task
+
+
+def _refuse_stray_value(target: pd.Series) -> None:
+    """One or two rows that are no data must not turn a 0/1 target into a regression."""
+    stray = ~target.isin([0, 1])
+    if 0 < stray.sum() <= 2 and len(target) >= 20 and not target[stray].isin([2, 3, 4]).all():
+        raise InputError(
+            f"The target {target.name!r} is 0 or 1, but for {first_cell(target, stray)}. Delete "
+            "that row if it is a total or a mistake. Otherwise set data.task=regression."
+        )
 
 
 def _name(feature: Feature, features: pd.Index) -> str:

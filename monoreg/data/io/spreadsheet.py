@@ -6,9 +6,11 @@ from pathlib import Path
 import pandas as pd
 
 from monoreg.atomic import replacing
+from monoreg.data.io.cells import TEXT, matches
 
-_FORMULA = r"\s*[=+\-@]|[\t\r]"
-_NUMBER = r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?%?\s*"
+_FORMULA = r"(?s)(\s*[=+\-@]|[\t\r]).*"
+# A signed number or a dash runs nothing.
+_NUMBER = r"\s*(-+|[+-]?\p{Sc}?[.,]?\d([\d.,']|\p{Zs}\d{3})*([eE][+-]?\d+)? ?[%\p{Sc}]?)\s*"
 
 
 def write_csv(chunks: Iterable[pd.DataFrame], path: Path) -> int:
@@ -30,8 +32,6 @@ def write_csv(chunks: Iterable[pd.DataFrame], path: Path) -> int:
 def _defused(cells: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(cells):
         return cells
-    text = cells.astype("string")
-    risky = text.str.match(_FORMULA, na=False).astype(bool)
-    if not risky.any():
-        return text
-    return text.mask(risky & ~text.str.fullmatch(_NUMBER, na=False).astype(bool), "'" + text)
+    text = cells if cells.dtype == TEXT else cells.astype(object).map(str, "ignore").astype(TEXT)
+    risky = matches(text, _FORMULA)
+    return text.mask(risky & ~matches(text, _NUMBER), "'" + text) if risky.any() else text

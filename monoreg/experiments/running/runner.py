@@ -16,6 +16,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.utils import get_method
 from omegaconf import DictConfig, OmegaConf
 
+from monoreg.data.io.own import FileTable
 from monoreg.data.table import Table
 from monoreg.errors import InputError
 from monoreg.experiments.running.job import Job, Outcome, build
@@ -36,6 +37,8 @@ _INCIDENTAL = (
     "trainer.progress",
     "trainer.checkpoint_seconds",
 )
+# The keys of `data=table` that enter a hash only when set, so that older runs keep theirs.
+_OPTIONAL = ("dates", "encoding", "sheet", "missing")
 _LABELS = ("data", "method", "seed")
 
 
@@ -117,6 +120,9 @@ class Runner:
         for key in _INCIDENTAL:
             section, _, name = key.partition(".")
             plain.get(section, {}).pop(name, None)
+        for key in _OPTIONAL if isinstance(data, FileTable) else ():
+            if plain["data"].get(key) in (None, []):
+                plain["data"].pop(key, None)
         tabular = isinstance(data, Table)
         labels = _labels(hydra, tabular) | {"seed": plain.pop("seed")}
         setting = digest(with_released_targets(plain), source, labels["method"])

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from monoreg.data.io import files
+from monoreg.data.io import delimited, files
 from monoreg.data.io.own import read_table
 from monoreg.data.io.spreadsheet import write_csv
 from monoreg.errors import InputError
@@ -34,6 +34,10 @@ SAVED_AS = {
     "title": "Loans, by default\ndefault,,,,\n\n" + CLEAN,
     "separator line": "sep=;\n" + SEMICOLONS,
     "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "spaces after commas": CLEAN.replace(",", ", ").replace(",  west", ", west"),
+    "trailing separators in rows alone": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "quoted line break": CLEAN.replace('"EU, west"', '"EU, west\n"'),
+    "UTF-16": SEMICOLONS.encode("utf-16"),
     "N/A": CLEAN.replace("True,,", "TRUE,N/A,"),
 }
 
@@ -50,8 +54,12 @@ def whole(table):
     )
 
 
+def assert_same(table, frame):
+    pd.testing.assert_frame_equal(whole(table).astype(object), frame.astype(object))
+
+
 def test_a_clean_file_gives_its_cells(tmp_path):
-    pd.testing.assert_frame_equal(whole(read(tmp_path, CLEAN)), FRAME, check_dtype=False)
+    assert_same(read(tmp_path, CLEAN), FRAME)
 
 
 @pytest.mark.parametrize("way", SAVED_AS)
@@ -61,15 +69,45 @@ def test_a_file_as_people_save_it_equals_the_clean_one(tmp_path, way):
 
 def test_compression_parquet_and_chunks_change_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_CHUNK_CELLS", 35)
+    monkeypatch.setattr(delimited, "_BLOCK", 30)
     stored = {
         "a.csv.gz": gzip.compress(CLEAN.encode()),
+        "breaks.csv": SAVED_AS["quoted line break"],
+        "A.CSV.GZ": gzip.compress(CLEAN.encode()),
         "a.tsv.xz": lzma.compress(SAVED_AS["tabs"].encode()),
         "a.parquet": FRAME.set_axis(FRAME.index[::-1].tolist()).to_parquet(),
     }
     for name, content in stored.items():
-        pd.testing.assert_frame_equal(
-            whole(read(tmp_path, content, name)), FRAME, check_dtype=False
-        )
+        assert_same(read(tmp_path, content, name), FRAME)
+
+
+def test_the_encoding_is_detected_or_given(tmp_path):
+    western = CLEAN.replace("EU, west", "Genève, 5 €").encode("cp1252")
+    assert "Genève, 5 €" in set(read(tmp_path, western).train.region)
+    cyrillic = CLEAN.replace("EU, west", "Москва").encode("cp1251")
+    assert "Москва" in set(read(tmp_path, cyrillic, encoding="cp1251").train.region)
+    with pytest.raises(InputError, match="data.encoding=cp1252"):
+        read(tmp_path, western, encoding="utf-8")
+
+
+def test_a_workbook_is_read_from_the_sheet_with_the_columns(tmp_path):
+    frame = FRAME.assign(debt=1.234, day=pd.date_range("2024-01-01", periods=40), zip="01653")
+
+    def book(**sheets):
+        with pd.ExcelWriter(tmp_path / "a.xlsx") as writer:
+            for name, rows in sheets.items():
+                rows.to_excel(writer, sheet_name=name, index=False, startrow=2, startcol=1)
+        return (tmp_path / "a.xlsx").read_bytes()
+
+    content = book(notes=pd.DataFrame({"Read me": ["debt"]}), loans=frame)
+    expected = read(tmp_path, frame.to_csv(index=False), text=["zip"]).fingerprint()
+    assert read(tmp_path, content, "b.XLSX", text=["zip"]).fingerprint() == expected
+    content = book(old=frame[:20], new=frame)
+    with pytest.raises(InputError, match="data.sheet='old'"):
+        read(tmp_path, content, "b.xlsx")
+    assert read(tmp_path, content, "b.xlsx", text=["zip"], sheet="new").fingerprint() == expected
+    with pytest.raises(InputError, match="cut short"):
+        read(tmp_path, content[:-50], "b.xlsx")
 
 
 @pytest.mark.parametrize(
@@ -78,17 +116,15 @@ def test_compression_parquet_and_chunks_change_nothing(tmp_path, monkeypatch):
         (CLEAN.replace("debt", "dept"), "'debt' is missing.*Did you mean 'dept'"),
         (CLEAN.replace("200.5", "lots"), "'debt' holds numbers.*'lots' in row 4"),
         ("Title\n\n" + CLEAN.replace("200.5", "lots"), "'lots' in row 6"),
-        (FRAME.assign(debt="12%").to_csv(index=False), "'debt'.*'12%' in row 2"),
-        (FRAME.assign(age=["1", "(2)"] * 20).to_csv(index=False), r"'age'.*'\(2\)' in row 3"),
-        (FRAME.assign(age=["1", "2-"] * 20).to_csv(index=False), "'age'.*'2-' in row 3"),
-        (FRAME.assign(age=["1", "\u22122"] * 20).to_csv(index=False), "'age'.* in row 3"),
         (CLEAN.replace("20.0,no", "20.0,"), "target 'default' is missing in row 3"),
         (CLEAN.replace("yes", "no"), "one class only"),
-        (CLEAN.replace("EU", "É").encode("cp1252"), "encoding UTF-8"),
-        (CLEAN.encode("utf-16"), "encoding UTF-8"),
+        (bytes(range(256)) * 9, "not text"),
         (CLEAN[:-10], "Row 41 .* has 3 cells"),
         (CLEAN.replace("200.5", "200,5"), "Row 4 .* has 6 cells"),
         (CLEAN + '1,"open', "Row 42 .* quotes"),
+        (CLEAN.replace("20.0,no", '20.0,"no'), "Row 3 .* quotes"),
+        (CLEAN.replace(",NA,", f",{'x' * 131_073},", 1), "Row 2 .* over 131,072 characters"),
+        (",".join(f"c{i}" for i in range(5002)) + '\n"', "5,002 columns, and the limit is 5,001"),
         (CLEAN.replace("age", "Debt ").replace("debt", "DEBT"), "'debt' twice"),
         (
             FRAME.assign(debt="1.234", age=1).to_csv(index=False, sep=";"),
@@ -97,7 +133,7 @@ def test_compression_parquet_and_chunks_change_nothing(tmp_path, monkeypatch):
         (CLEAN.partition("\n")[0], "no rows"),
         ("", "empty"),
     ],
-    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
+    ids=lambda value: value if isinstance(value, str) and "\n" not in value else "file",
 )
 def test_a_fault_is_named_with_its_column_and_row(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
@@ -128,7 +164,7 @@ def test_columns_can_be_dropped_read_as_text_or_given_by_position(tmp_path):
     table = read(tmp_path, CLEAN, drop=["region"], text=["debt"], increasing=[2])
     assert list(table.train) == ["debt", "owner", "age", "default"]
     assert table.increasing == ["age"]
-    assert "100.25" in set(whole(table).debt)
+    assert "100.25" in whole(table).debt.cat.categories
 
 
 def test_an_unnamed_column_is_not_dropped_silently(tmp_path):
@@ -137,7 +173,7 @@ def test_an_unnamed_column_is_not_dropped_silently(tmp_path):
 
 
 def test_written_text_stays_text_and_numbers_stay_numbers(tmp_path):
-    cells = ["=1+1", "@x", "+a", "-2+3", "-1.5", "+3", "a\rb", "plain"]
+    cells = ["=1+1", "@x", "+a", "-2+3", "-1.5", "+3", "-1 234,5", "-$5", "-", "a\rb", "plain"]
     write_csv([pd.DataFrame({"=name": cells, "n": -1.5})] * 2, tmp_path / "out.csv")
     back = pd.read_csv(tmp_path / "out.csv", dtype=str)
     assert back["'=name"].tolist() == 2 * ["'=1+1", "'@x", "'+a", "'-2+3", *cells[4:]]

@@ -78,7 +78,7 @@ def test_a_plain_module_keeps_its_results_and_its_weights(monoreg_cli, own_modul
 
 
 def test_an_interpolated_key_counts_as_read(monoreg_cli):
-    assert monoreg_cli(*TRAIN, "+width=3", "model.hidden=[${width}]")[0] == 0
+    assert monoreg_cli(*TRAIN, "+width=3", "model.hidden=['${width}']")[0] == 0
     assert records()[0]["config"]["model"]["hidden"] == [3]
 
 

@@ -1,0 +1,56 @@
+"""Columns of text cells, and the marks that stand for a missing one."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+TEXT = pd.ArrowDtype(pa.string())
+
+# These are missing in any column: the marks of SQL, SAS and spreadsheets.
+_NEVER_LEVELS = (
+    *("", ".", "NULL", "(null)", "<null>", "[null]", "\\N", "<NA>", "(blank)"),
+    *("#N/A", "#NV", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NULL!", "#NAME?"),
+)
+# These are missing among numbers and dates. Among text, "NA" or "None" may be a level.
+_SOMETIMES_LEVELS = (
+    *("NA", "N/A", "N.A.", "N.A", "NaN", "NaT", "None", "nil", "missing", "?", "..", "..."),
+    *("-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", "0000-00-00", "0000-00-00 00:00:00"),
+    *(f".{letter}" for letter in "_abcdefghijklmnopqrstuvwxyz"),
+)
+
+
+def _in_any_case(marks: Collection[str]) -> frozenset[str]:
+    cases = (str, str.lower, str.upper, str.title)
+    return frozenset(case(mark) for mark in marks for case in cases)
+
+
+MISSING_TEXT = _in_any_case(_NEVER_LEVELS)
+MISSING = MISSING_TEXT | _in_any_case(_SOMETIMES_LEVELS)
+
+
+def as_cells(values: pa.Array | pa.ChunkedArray, like: pd.Series) -> pd.Series:
+    """Arrow text under the name and row numbers of `like`."""
+    return pd.Series(pd.arrays.ArrowExtensionArray(values), like.index, name=like.name)
+
+
+def matches(cells: pd.Series | pa.Array, pattern: str) -> np.ndarray:
+    """Whether each whole cell matches the pattern, which is in RE2's syntax."""
+    values = pa.array(cells) if isinstance(cells, pd.Series) else cells
+    return np.array(pc.match_substring_regex(values, f"^(?:{pattern})$").fill_null(False))
+
+
+def without_missing(cells: pd.Series, marks: Collection[str] = MISSING) -> pd.Series:
+    """The cells stripped, and null where they hold one of the marks."""
+    values = pc.utf8_trim_whitespace(pa.array(cells))
+    missing = pc.is_in(values, pa.array(marks, pa.string()))
+    return as_cells(pc.if_else(missing, None, values) if pc.any(missing).as_py() else values, cells)
+
+
+def spread(cells: pd.Series, count: int) -> pd.Series:
+    """Up to `count` of the cells, from all over the column."""
+    if len(cells) <= count:
+        return cells
+    return cells.iloc[np.linspace(0, len(cells) - 1, count).astype(int)]

@@ -1,0 +1,116 @@
+"""Dates as files spell them, rewritten in ISO 8601."""
+
+import re
+from contextlib import suppress
+from datetime import date, time
+
+import numpy as np
+import pandas as pd
+
+from monoreg.data.io.cells import TEXT, matches
+from monoreg.encoding.cells import first_cell
+from monoreg.errors import InputError
+
+ORDERS = {"day_first": "dmy", "month_first": "mdy", "year_first": "ymd"}
+_FIRST_YEAR = 1940  # of the hundred that two digits stand for
+# The first letters of each month in English, German, French, Spanish, Italian, Portuguese, Dutch.
+_MONTHS = (
+    *("jan|ene|gen|jän", "feb|fév|fev", "mar|mär|mrz|maa|mrt", "apr|avr|abr", "may|mai|mag|mei"),
+    *("jun|juin|giu", "jul|juil|lug", "aug|aoû|ago", "sep|set", "oct|okt|ott|out", "nov"),
+    "dec|dez|déc|dic",
+)
+_NAME = rf"(?P<m>(?:{'|'.join(_MONTHS)})[^\W\d]{{0,7}})\.?"
+_DAY, _YEAR = r"(?P<d>\d\d?)(?:st|nd|rd|th|er)?", r"(?P<y>\d{4}|\d\d)"
+_SPELLINGS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"(?P<y>\d{4})[-/.年] ?(?P<m>\d\d?)[-/.月] ?(?P<d>\d\d?)[.日]?",
+        r"(?P<y>(?:19|20)\d\d)(?P<m>\d\d)(?P<d>\d\d)",
+        r"(?P<a>\d\d?)(?:[-/]|\. ?)(?P<b>\d\d?)(?:[-/]|\. ?)(?P<c>\d{4})",
+        r"(?P<a>\d\d?)[-/](?P<b>\d\d?)[-/](?P<c>\d\d)",
+        r"(?P<a>\d\d)\.(?P<b>\d\d)\.(?P<c>\d\d)",
+        rf"{_DAY}[-/. ]*(?:of |de )?{_NAME}[-/, ]*(?:de )?{_YEAR}",
+        rf"{_NAME}[-/ ]*{_DAY}[-/, ]+{_YEAR}",
+        rf"(?P<y>\d{{4}})[-/ ]{_NAME}(?:[-/ ]{_DAY})?",
+        rf"{_NAME}(?:[-/]|[ ,]*(?=\d{{4}})){_YEAR}",
+        r"(?P<y>(?:19|20)\d\d)[-/M](?P<m>\d\d)",
+        r"(?P<m>\d\d?)[-/](?P<y>(?:19|20)\d\d)",
+    )
+]
+_CELL = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<date>.+?)"
+    r"(?:(?:[T:]|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<fraction>\.\d+)?)?"
+    r" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT)?(?P<offset>[+-]\d\d(?::?\d\d)?)?)?",
+    re.IGNORECASE,
+)
+_ISO = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?"
+
+
+def share_of_dates(cells: pd.Series) -> float:
+    """The share of the cells that are dates, in whichever order of day and month."""
+    shaped = cells[matches(cells, r".{0,30}\d.{0,30}\d.{0,30}")]
+    dates = sum(any(to_iso(cell, order) for order in ORDERS) for cell in shaped)
+    return dates / max(1, len(cells))
+
+
+def possible_orders(cells: pd.Series) -> list[str]:
+    """The orders that fit the most cells. There are none if the order makes no difference."""
+    numeric = cells[matches(cells, r"(\pL+\.?,? )?\d\d?[-/.] ?\d\d?[-/.] ?\d\d.*")]
+    days = numeric.str.replace(r"[T:, ]+\d\d?:\d\d.*", "", regex=True).unique()
+    read = {order: [to_iso(day, order) for day in days] for order in ORDERS}
+    # Nearly any 31/01/24 fits year_first too. But a table has fewer years than days of the month.
+    fields = [re.findall(r"\d+", day) for day in days]
+    if len({each[0] for each in fields}) >= len({each[-1] for each in fields}):
+        del read["year_first"]
+    fitting = {order: sum(map(bool, dates)) for order, dates in read.items()}
+    best = [order for order in read if fitting[order] == max(fitting.values()) > 0]
+    return [] if len(best) > 1 and all(read[order] == read[best[0]] for order in best) else best
+
+
+def read_dates(cells: pd.Series, order: str) -> pd.Series:
+    """The cells in ISO 8601. Those that are in it already stay as they are."""
+    other = cells.notna().to_numpy() & ~matches(cells, _ISO)
+    if not other.any():
+        return cells
+    codes, spelled = pd.factorize(cells[other])
+    dates = np.array([to_iso(cell, order) for cell in spelled], dtype=object)[codes]
+    if pd.isna(dates).any():
+        raise InputError(
+            f"Column {cells.name!r} holds dates ({order.replace('_', ' ')} where the order is "
+            f"open), but has {first_cell(cells[other], pd.isna(dates))}. Write it as a date such "
+            "as 2024-01-31, or leave it empty if it is missing."
+        )
+    return cells.mask(other, pd.Series(dates, cells.index[other], TEXT))
+
+
+def to_iso(cell: str, order: str) -> str | None:
+    """One date, with its time if it has one. None if it is no date."""
+    whole = _CELL.fullmatch(" ".join(cell.split()))
+    found = whole and next(filter(None, (p.fullmatch(whole["date"]) for p in _SPELLINGS)), None)
+    if not (whole and found):
+        return None
+    fields = found.groupdict()
+    if "a" in fields:
+        fields = dict(zip(ORDERS[order], found.groups(), strict=True))
+    year = int(fields["y"])
+    if len(fields["y"]) <= 2:
+        year = _FIRST_YEAR + (year - _FIRST_YEAR) % 100
+    with suppress(ValueError):
+        return date(year, _month(fields["m"]), int(fields.get("d") or 1)).isoformat() + _time(whole)
+    return None
+
+
+def _month(text: str) -> int:
+    if text.isdigit():
+        return int(text)
+    return next(i for i, names in enumerate(_MONTHS, 1) if re.match(names, text, re.IGNORECASE))
+
+
+def _time(whole: re.Match[str]) -> str:
+    if whole["hour"] is None:
+        return ""
+    hour = int(whole["hour"])
+    if whole["half"]:
+        hour = hour % 12 + 12 * (whole["half"].lower() == "pm")
+    clock = time(hour, int(whole["minute"]), int(whole["second"] or 0))
+    return f"T{clock}{whole['fraction'] or ''}{whole['offset'] or ''}"

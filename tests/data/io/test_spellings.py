@@ -1,0 +1,177 @@
+"""Each kind of spelling of numbers, dates, missing values and levels."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from monoreg.data.io import delimited
+from monoreg.data.io.files import FileOptions
+from monoreg.data.io.reading import Reader, read_rows
+from monoreg.errors import InputError
+
+DAYS = pd.to_datetime(["2023-04-05", "2021-12-16", "2022-06-30", "2022-01-09"])
+ISO = DAYS.strftime("%Y-%m-%d").tolist()
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(sep=",", **columns):
+        pd.DataFrame(columns).assign(key="k").to_csv(tmp_path / "a.csv", sep=sep, index=False)
+        return tmp_path / "a.csv"
+
+    return write
+
+
+def scored(path, kinds, stored, **options):
+    reader = Reader(path, list(kinds), FileOptions(**options), stored=stored)
+    return pd.concat(features for _, features in reader.chunks(kinds))
+
+
+def reading_of(path):
+    return Reader(path, ["x"], FileOptions()).whole(["x"])[1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers", "unit"),
+    [
+        (["17.99%", "4 %", "0"], [17.99, 4, 0], "%"),
+        (["$7,688.50", "-$12", "($3)", "$(4)", "$-5"], [7688.5, -12, -3, -4, -5], "$"),
+        (["1.234,50 €", "12\u00a0000 €", "-3 €"], [1234.5, 12000, -3], "€"),
+        (["CHF 1'234.50", "CHF 2"], [1234.5, 2], "CHF"),
+        (["12.5 kg", "3kg"], [12.5, 3], "kg"),
+        (["2 months", "1 month", " 36 months"], [2, 1, 36], "months"),
+        (
+            ["(3.5)", "2-", "\u22121", "+4", "\uff11\uff12", "1E+3"],
+            [-3.5, -2, -1, 4, 12, 1000],
+            None,
+        ),
+        (["12,34,567", "1,000"], [1234567, 1000], None),
+    ],
+)
+def test_a_number_is_read_as_written(write, cells, numbers, unit):
+    assert read_rows(write(x=cells)).x.tolist() == numbers
+    assert reading_of(write(x=cells))["columns"]["x"]["unit"] == unit
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["$5", "€6"], ["17.99%", "0.18"], [f"{i} {'kg' if i else 'lb'}" for i in range(30)]],
+)
+def test_mixed_units_are_refused(write, cells):
+    with pytest.raises(InputError, match="'x' mixes units: .* in row"):
+        read_rows(write(x=cells))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["R11", "R24"],
+        ["1st", "2nd"],
+        ["2 weeks", "1 month"],
+        ["2 years"] * 9 + ["10+ years"],
+        ["1.2.10", "1.3.11"],
+        ["18-25", "26-35"],
+        ["NA", "None", "EU"],
+        ["a", "A"],
+    ],
+)
+def test_labels_stay_labels(write, cells):
+    assert read_rows(write(x=cells)).x.tolist() == cells
+
+
+@pytest.mark.parametrize(
+    "mark", [".", ".A", "NULL", "\\N", "(null)", "#N/A", "#DIV/0!", "n/a", "NaN", "-", " "]
+)
+def test_a_missing_mark_is_missing_however_often_it_stands(write, mark):
+    rows = read_rows(write(x=["1", "2", mark, mark, mark], day=[*ISO[:2], mark, mark, mark]))
+    np.testing.assert_array_equal(rows.x, [1, 2, np.nan, np.nan, np.nan])
+    assert rows.day.dropna().tolist() == ISO[:2]
+
+
+def test_null_is_missing_among_text_unless_it_is_a_known_level(write):
+    path = write(x=["a", "NULL", "NA"])
+    assert read_rows(path).x.isna().tolist() == [False, True, False]
+    assert read_rows(path, levels={"x": ["a", "NULL"]}).x.isna().tolist() == [False, False, True]
+
+
+def test_an_unknown_mark_among_numbers_is_refused_until_it_is_named(write):
+    path = write(x=[*range(30), *["unk"] * 30, -999])
+    with pytest.raises(InputError, match="'unk' in row 32"):
+        read_rows(path)
+    assert read_rows(path, missing=["unk", -999]).x.dropna().tolist() == list(range(30))
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%y", "%m/%d/%y", "%Y/%m/%d", "%Y%m%d"),
+        *("%d%b%Y", "%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%A, %B %d, %Y", "%Y-%b-%d"),
+    ],
+)
+def test_a_date_in_any_usual_spelling(write, spelling):
+    assert read_rows(write(x=DAYS.strftime(spelling))).x.tolist() == ISO
+
+
+@pytest.mark.parametrize(
+    ("cell", "iso"),
+    [
+        ("4/15/2023 1:05 PM", "2023-04-15T13:05:00"),
+        ("15APR2023:00:30:10", "2023-04-15T00:30:10"),
+        ("2023-04-15 10:00:00.5 +0100", "2023-04-15T10:00:00.5+0100"),
+        ("3. März 1955", "1955-03-03"),
+        ("Dec-11", "2011-12-01"),
+        ("2023-04", "2023-04-01"),
+        ("31/12/55", "1955-12-31"),
+    ],
+)
+def test_times_months_and_short_years(write, cell, iso):
+    assert read_rows(write(x=[cell])).x.tolist() == [iso]
+
+
+def test_an_open_order_of_day_and_month_is_asked_for(write):
+    cells = ["01/01/2023", "05/04/2023"]
+    with pytest.raises(InputError, match="'05/04/2023' in row 3.*dates=day_first or dates=month"):
+        read_rows(write(x=cells))
+    assert read_rows(write(x=cells), dates="month_first").x[3] == "2023-05-04"
+    assert read_rows(write(x=cells, other="31/01/2023")).x[3] == "2023-04-05"
+    with pytest.raises(InputError, match="dates=year_first"):
+        read_rows(write(x=["23-04-05", "23-04-16", "22-01-30"]))
+
+
+@pytest.mark.parametrize("cell", ["01/31/2023", "30/02/2023", "soon"])
+def test_a_cell_that_is_no_date_like_the_others_is_named(write, cell):
+    with pytest.raises(InputError, match=f"'{cell}' in row 10"):
+        read_rows(write(x=[*DAYS.strftime("%d/%m/%Y")] * 2 + [cell]))
+
+
+def test_training_settles_what_a_later_file_leaves_open(write):
+    stored = reading_of(write(x=DAYS.strftime("%m/%d/%Y")))
+    assert scored(write(x=["05/04/2023"]), {"x": "date"}, stored).x[2] == "2023-05-04"
+    with pytest.warns(UserWarning, match="day_first in this file, but were month_first"):
+        assert scored(write(x=["31/01/2023"]), {"x": "date"}, stored).x[2] == "2023-01-31"
+
+    thousands, kinds = ["12.500", "3.250"], {"x": "number"}
+    stored = reading_of(write("\t", x=["1.234,5"]))
+    assert scored(write("\t", x=thousands), kinds, stored).x.tolist() == [12500, 3250]
+    for stored in (None, reading_of(write(x=["1.5"]))):
+        with pytest.raises(InputError, match="'12.500' in row 2.*decimal=','"):
+            scored(write("\t", x=thousands), kinds, stored)
+
+    stored = reading_of(write(x=["$5"]))
+    assert scored(write(x=["6"]), kinds, stored).x[2] == 6
+    with pytest.raises(InputError, match=r"'€6' in row 2, but its unit in training is '\$'"):
+        scored(write(x=["€6"]), kinds, stored)
+
+
+def test_a_cell_in_a_later_chunk_settles_the_first(write, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK", 40)
+    path = write("\t", x=["1.000"] * 6 + ["2,5"], day=["05/04/2023"] * 6 + ["12/31/2023"])
+    rows = scored(path, {"x": "number", "day": "date"}, None)
+    assert (rows.x[2], rows.day[2]) == (1000, "2023-05-04")
+
+
+def test_spellings_of_one_level_are_merged_with_a_warning(write):
+    path = write(x=["Köln", "Ko\u0308ln", "Köln", "KÖLN", "Köln.", "Bonn"])
+    with pytest.warns(UserWarning, match="'KÖLN' is read as 'Köln'"):
+        assert read_rows(path).x.tolist() == ["Köln"] * 5 + ["Bonn"]
+    assert read_rows(path, text=["x"]).x.nunique() == 4
