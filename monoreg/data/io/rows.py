@@ -66,7 +66,7 @@ class RowFilter:
                 f"Row {row.name} of {self.path} has {row.count()} cells, but the header has "
                 f"{len(row)}. Complete the row, or delete it."
             )
-        for place in np.flatnonzero(drop):
+        for place in np.flatnonzero(drop).tolist():
             self._warn(chunk, place, next(kind for kind, rows in kinds.items() if rows[place]))
         self._at_top &= bool(drop.all())
         return chunk[~drop] if drop.any() else chunk
@@ -95,7 +95,7 @@ class RowFilter:
             rest[:3] -= _summary(values[:1])[:3]
             rest[3] = 0
             drop[0] |= _adds_up(values[0], rest, labelled[0])
-        for place in np.flatnonzero(drop):
+        for place in np.flatnonzero(drop).tolist():
             self._warn(chunk, place, "a total")
         return drop
 

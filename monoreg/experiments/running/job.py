@@ -13,7 +13,7 @@ from typing import Any
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from matplotlib.figure import Figure
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from monoreg.errors import InputError
 
@@ -55,7 +55,8 @@ class Outcome:
 
 def build(node: DictConfig, *args: Any, without: tuple[str, ...] = (), **kwargs: Any) -> Any:
     """Instantiate a config node with plain lists and dicts, leaving out the keys `without`."""
-    kept = {key: value for key, value in node.items() if key not in without}
+    resolved: Any = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+    kept = {key: value for key, value in resolved.items() if key not in without}
     try:
         built = instantiate(kept, *args, _convert_="all", **kwargs)
         if isinstance(built, partial):
