@@ -84,7 +84,7 @@ def draw_calibration(axes: Axes, outcome: Outcome) -> None:
     axes.plot(centres, middle, "o-", color=BLUE, label="observed, with its 95% interval")
     axes.axline((centres[0], centres[0]), slope=1, color=GREY, linestyle=":", label="ideal")
     tidy(axes).set(xlabel="predicted", ylabel="observed")
-    axes.legend(frameon=False, fontsize=8)
+    axes.legend(frameon=False, fontsize=8, loc="upper left")
 
 
 def _shorten(text: str, width: int) -> str:

@@ -34,6 +34,15 @@ class Outcome:
             self, actual=self.actual[rows], expected=self.expected[rows], weight=self.weight[rows]
         )
 
+    def joined(self, other: "Outcome") -> "Outcome":
+        """These rows, and then the other's."""
+        return replace(
+            self,
+            actual=np.r_[self.actual, other.actual],
+            expected=np.r_[self.expected, other.expected],
+            weight=np.r_[self.weight, other.weight],
+        )
+
     def mean(self, values: np.ndarray) -> float:
         """The weighted mean of one value a row."""
         return float(np.average(values, weights=self.weight))
@@ -54,7 +63,8 @@ class Outcome:
 
     def by_prediction(self) -> list["Outcome"]:
         """Up to ten groups of equal weight, from the lowest predictions to the highest."""
-        groups = equal_groups(self.expected, self.weight, min(10, len(self.weight) // 15))
+        count = np.clip(len(self.weight) // 15, 1, 10)
+        groups = np.minimum(mid_ranks(self.expected, self.weight) * count, count - 1).astype(int)
         return [self[groups == group] for group in np.unique(groups)]
 
 
@@ -81,11 +91,6 @@ def read_outcomes(
         )
         for place in range(len(fitted.output_names))
     ]
-
-
-def equal_groups(values: np.ndarray, weight: np.ndarray, most: int) -> np.ndarray:
-    """Number the rows from low values to high, in groups of about equal weight. Ties share one."""
-    return np.minimum(mid_ranks(values, weight) * most, max(most - 1, 0)).astype(int)
 
 
 def mid_ranks(values: np.ndarray, weight: np.ndarray) -> np.ndarray:

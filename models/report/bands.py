@@ -6,9 +6,9 @@ import numpy as np
 
 from monoreg.encoding.columns import Category, Column, Date, Ordered
 from monoreg.models.explain.curves import MOST_LEVELS, is_special
-from monoreg.models.explain.outcomes import equal_groups
+from monoreg.models.explain.outcomes import mid_ranks
 
-_BANDS = 10
+_CUTS = np.r_[0.02, np.arange(1, 10) / 10, 0.98]  # shares of the weight: tenths, and the tails
 
 
 class Band(NamedTuple):
@@ -50,7 +50,7 @@ def _in_order(column: Column, codes: np.ndarray, weight: np.ndarray) -> list[Ban
     rows = np.flatnonzero(~is_special(column, codes))
     distinct, groups = np.unique(codes[rows], return_inverse=True)
     if len(distinct) > MOST_LEVELS:
-        groups = equal_groups(codes[rows], weight[rows], _BANDS)
+        groups = np.searchsorted(_CUTS, mid_ranks(codes[rows], weight[rows]))
     found = []
     for members in (rows[groups == group] for group in np.unique(groups)):
         low, high = codes[members].min(), codes[members].max()

@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monoreg.encoding.columns import Column, Number
+from monoreg.encoding.columns import Number
+from monoreg.models.explain.drawing import is_constrained
 from monoreg.models.explain.outcomes import Outcome
-from monoreg.models.report.bands import Band, span
+from monoreg.models.explain.outputs import per_unit, select
+from monoreg.models.fitting.fitted import FittedModel
+from monoreg.models.report.bands import Band, bands, span
 
 STANDARD_ERRORS = 4.0  # up to 286 pairs of ranges are compared for a column
 _FEWEST_ROWS = 20
@@ -24,14 +27,20 @@ class Contradiction(NamedTuple):
 
 
 def find_contradiction(
-    column: Column, bands: Sequence[Band], outcome: Outcome, neutral: np.ndarray
+    fitted: FittedModel, position: int, codes: np.ndarray, outcome: Outcome, place: int
 ) -> Contradiction | None:
     """The clearest wrong-way step between two adjacent runs of bands, if it is beyond chance.
 
-    The step must show against the model's predictions, and against `neutral`, those with the column
-    held at its median. The first alone may be a slope that is too steep, the second an interaction.
+    The step must show against the model's predictions, and against those with the column held at
+    its median. The first alone may be a slope that is too steep, the second an interaction.
     """
-    ordered = [band for band in bands if band.ends]
+    column = fitted.encoding.columns[position]
+    if not (isinstance(column, Number) and is_constrained(column)):
+        return None
+    held = per_unit(fitted, codes).copy()
+    held[:, position] = column.fill
+    neutral = select(fitted.response(held), place)
+    ordered = [band for band in bands(column, codes[:, position], outcome.weight) if band.ends]
     ends = np.array([band.ends for band in ordered])
     sums = [_sums(ordered, outcome, expected) for expected in (outcome.expected, neutral)]
     worst, least = None, STANDARD_ERRORS
@@ -45,9 +54,9 @@ def find_contradiction(
     return worst
 
 
-def _direction(column: Column, low: float, high: float) -> int:
+def _direction(column: Number, low: float, high: float) -> int:
     """The way that the model must go over this range: 0 if either."""
-    if not isinstance(column, Number) or column.turn is None:
+    if column.turn is None:
         return column.direction
     side = 1 if low >= column.turn else -1 if high <= column.turn else 0
     return side if column.shape == "valley" else -side

@@ -51,7 +51,8 @@ def feature(labels: Sequence[str], groups: Sequence[Outcome], curve: Curve, unit
     lines.plot(places, actual, "o", color=RED, markersize=4, label="actual")
     expected = [group.mean(group.expected) for group in groups]
     lines.plot(places, expected, "_", color=BLUE, markersize=16, mew=2, label="expected")
-    lines.legend(frameon=False, fontsize=8, ncols=2)
+    lines.margins(y=0.15)
+    lines.legend(frameon=False, fontsize=8, ncols=2, loc="upper center", borderaxespad=0)
     lines.set_title(f"Actual against expected, over bars of {unit}", fontsize=10)
     drawing.draw_curve(right, curve)
     right.set_title("The model's curve", fontsize=10)

@@ -19,13 +19,13 @@ from monoreg.encoding.columns import Category, Column, Number
 from monoreg.errors import InputError
 from monoreg.models.estimators.base import MonotoneEstimator
 from monoreg.models.explain.curves import Curve, response_curves
-from monoreg.models.explain.drawing import is_constrained
-from monoreg.models.explain.outcomes import Outcome, read_outcomes
-from monoreg.models.explain.outputs import choose_output, per_unit, select
+from monoreg.models.explain.outcomes import read_outcomes
+from monoreg.models.explain.outputs import choose_output
 from monoreg.models.explain.plots import by_influence, sample
 from monoreg.models.fitting.fitted import FittedModel
-from monoreg.models.report import baselines, figures
+from monoreg.models.report import figures
 from monoreg.models.report.bands import bands, number, span
+from monoreg.models.report.baselines import FOLDS, Sample, baselines
 from monoreg.models.report.contradictions import STANDARD_ERRORS, find_contradiction
 from monoreg.models.report.scores import scores
 
@@ -63,14 +63,12 @@ def write_report(
     """
     _check(model, Path(path), train)
     fitted, place = model.fitted_, choose_output(model.fitted_, output)
-    codes, outcomes = read_outcomes(fitted, X, y, sample_weight)
-    known = None if train is None else read_outcomes(fitted, *train)
+    given = _samples(fitted, X, y, sample_weight)
+    known = [None] * len(given) if train is None else _samples(fitted, *train)
     verdict = verdict or model.audit(X)
     weighted = sample_weight is not None
     unit = "exposure" if fitted.exposure is not None else "weight" if weighted else "rows"
-    samples = {"Scored rows": outcomes[place]}
-    if known is not None:
-        samples = {"Training rows": known[1][place], **samples}
+    samples = {"Training rows": known[place], "Scored rows": given[place]}
     templates = Environment(loader=PackageLoader(__package__, ""), autoescape=True)
     templates.filters["number"] = number
     page = templates.get_template("report.html.jinja").render(
@@ -78,16 +76,13 @@ def write_report(
         written=f"{date.today()} by monoreg {__version__}",
         verdict=verdict,
         description={**_model_lines(fitted), **(description or {})},
-        samples=samples,
+        samples={name: rows[1] for name, rows in samples.items() if rows},
         unit=unit,
-        outcome=outcomes[place],
-        folds=baselines.FOLDS if known is None else None,
+        outcome=given[place][1],
+        folds=FOLDS if train is None else None,
         threshold=STANDARD_ERRORS,
-        outputs=[
-            _output(fitted, (codes, outcome), known and (known[0], known[1][each]))
-            for each, outcome in enumerate(outcomes)
-        ],
-        features=_features(fitted, codes, outcomes[place], place, unit, verdict),
+        outputs=[_output(fitted, *pair) for pair in zip(given, known, strict=True)],
+        features=_features(fitted, given[place], known[place], place, unit, verdict),
     )
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
@@ -107,6 +102,11 @@ def _check(model: Any, path: Path, train: Any) -> None:
         raise InputError("train must be (X, y) or (X, y, weights).")
 
 
+def _samples(fitted: FittedModel, *rows: Any) -> list[Sample]:
+    codes, outcomes = read_outcomes(fitted, *rows)
+    return [(codes, outcome) for outcome in outcomes]
+
+
 def _model_lines(fitted: FittedModel) -> dict[str, str]:
     objective = fitted.objective
     lines = {
@@ -118,10 +118,8 @@ def _model_lines(fitted: FittedModel) -> dict[str, str]:
     return lines
 
 
-def _output(
-    fitted: FittedModel, given: baselines.Sample, train: baselines.Sample | None
-) -> dict[str, Any]:
-    outcomes = {"Model": given[1], **baselines.baselines(fitted, given, train)}
+def _output(fitted: FittedModel, given: Sample, train: Sample | None) -> dict[str, Any]:
+    outcomes = {"Model": given[1], **baselines(fitted, given, train)}
     table = {name: scores(outcome) for name, outcome in outcomes.items()}
     if train is not None:
         table["Model, on the training rows"] = scores(train[1])
@@ -130,9 +128,11 @@ def _output(
 
 
 def _features(
-    fitted: FittedModel, codes: np.ndarray, outcome: Outcome, place: int, unit: str, verdict: Audit
+    fitted: FittedModel, given: Sample, train: Sample | None, place: int, unit: str, verdict: Audit
 ) -> list[dict[str, Any]]:
     """Every column that varies gets its bands; the first 60 also get a figure."""
+    codes, outcome = given
+    pooled = (np.r_[codes, train[0]], outcome.joined(train[1])) if train else given
     some = codes[sample(len(codes), 1000)]
     positions = by_influence(fitted, some[:100])
     drawn = response_curves(fitted, some[:50], positions[:_MOST_FIGURES], some, place)
@@ -142,12 +142,6 @@ def _features(
         column = fitted.encoding.columns[position]
         cut = bands(column, codes[:, position], outcome.weight)
         labels, groups = [band.label for band in cut], [outcome[band.rows] for band in cut]
-        contradiction = None
-        if isinstance(column, Number) and is_constrained(column):
-            held = per_unit(fitted, codes).copy()
-            held[:, position] = column.fill
-            neutral = select(fitted.response(held), place)
-            contradiction = find_contradiction(column, cut, outcome, neutral)
         curve = curves.get(position)
         features.append(
             {
@@ -156,7 +150,7 @@ def _features(
                 "range": _range(column),
                 "status": verdict.by_feature.get(column.name, verdict.status),
                 "bands": list(zip(labels, groups, strict=True)),
-                "contradiction": contradiction,
+                "contradiction": find_contradiction(fitted, position, *pooled, place),
                 "figure": curve and figures.feature(labels, groups, curve, unit),
             }
         )
