@@ -44,6 +44,11 @@ def disable_torch_function() -> AbstractContextManager[Any]:
     return torch._C.DisableTorchFunctionSubclass()
 
 
+def wrapper_tensor(cls: type, shape: tuple[int, ...], dtype: torch.dtype, device: Any) -> Any:
+    """An instance of a subclass of `Tensor` that has a shape and no storage."""
+    return Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
+
+
 def is_transforming() -> bool:
     """Whether `jit.trace`, `torch.func`, a dispatch mode or forward-mode autograd is active."""
     return bool(

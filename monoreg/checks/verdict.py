@@ -8,6 +8,7 @@ from monoreg.checks.search.counterexample import Counterexample
 from monoreg.checks.wording import feature_name, from_to, listed, output_name
 from monoreg.spec.claims import Claim, Output
 from monoreg.spec.domain import Feature
+from monoreg.spec.shapes import Shape
 
 Status = Literal["proved", "refuted", "unknown"]
 Method = Literal["structure", "bounds", "solver", "trees", "search"]
@@ -31,6 +32,7 @@ class Audit:
         status: "proved", "refuted", or "unknown" if there is neither a proof nor a counterexample.
         method: "structure", "bounds", "solver" or "trees" for a proof, and otherwise "search".
         claims: each (feature, direction, output) that was checked.
+        shapes: every other constraint that was checked.
         box: the lowest and highest value of each feature.
         everywhere: whether a proof also holds outside the box, with any further arguments.
         outside: how many of the given rows lie outside the box.
@@ -38,7 +40,8 @@ class Audit:
         tried, obstacles: what was done, and what stood in the way of a proof.
         tolerance: the largest wrong-way move that was put down to rounding.
         subject: how the sentences name the model's output.
-        proved: the claims that are proved, whatever the status.
+        proved: the claims and shapes that are proved, whatever the status.
+        share: for each feature that is unknown, the share of the box on which it is proved.
         levels: the only values that a discrete feature was given.
         dtype: the precision in which the model was called.
         arguments: "given" if the verdict is limited to the further arguments that were passed,
@@ -64,21 +67,24 @@ class Audit:
     tolerance: float = 0.0
     seconds: float = 0.0
     subject: str = "the output"
-    proved: tuple[Claim, ...] = field(default=(), repr=False)
+    proved: tuple[Claim | Shape, ...] = field(default=(), repr=False)
     levels: dict[Feature, tuple[Any, ...]] = field(default_factory=dict, repr=False)
     dtype: str | None = None
     arguments: Literal["given", "any"] | None = None
     scope: tuple[str, ...] = ()
     advice: tuple[str, ...] = ()
+    shapes: tuple[Shape, ...] = ()
+    share: dict[Feature, float] = field(default_factory=dict, repr=False)
 
     @property
     def by_feature(self) -> dict[Feature, Status]:
         """The status of each constrained feature by itself."""
-        refuted = {each.feature for each in self.counterexamples}
-        left = {c.feature for c in self.claims if c not in self.proved and self.status != "proved"}
+        broken = [each.shape or each for each in self.counterexamples]
+        refuted = {feature for each in broken for feature in features_of(each)}
+        left = {feature for each in self._open() for feature in features_of(each)}
         return {
             feature: "refuted" if feature in refuted else "unknown" if feature in left else "proved"
-            for feature, *_ in self.claims
+            for feature in self._features()
         }
 
     def __str__(self) -> str:
@@ -103,16 +109,21 @@ class Audit:
     def _proved(self) -> list[str]:
         reach = "for every input, inside and outside" if self.everywhere else "on"
         return [
-            f"Proved {_HOW[self.method]}: {self._claims(self.claims)}.",
+            f"Proved {_HOW[self.method]}: {self._claims([*self.claims, *self.shapes])}.",
             f"This holds {reach} the box{self._box()}.",
         ]
 
     def _refuted(self) -> list[str]:
-        features = listed(
-            list(dict.fromkeys(feature_name(c.feature) for c in self.counterexamples))
-        )
+        shapes = [c.shape for c in self.counterexamples if c.shape and c.shape in self.shapes]
+        plain = [feature_name(c.feature) for c in self.counterexamples if c.shape not in shapes]
+        faults = [shape.describe(self.subject) for shape in shapes]
+        faults = [f"it is not true that {each}" for each in dict.fromkeys(faults)]
+        if plain:
+            faults.insert(
+                0, f"{self.subject} goes the wrong way along {listed([*dict.fromkeys(plain)])}"
+            )
         return [
-            f"Refuted: {self.subject} goes the wrong way along {features}.",
+            f"Refuted: {listed(faults, most=3)}.",
             self.counterexamples[0].sentence(self.subject),
             f"That is the worst of the counterexamples found, of which {len(self.counterexamples)} "
             f"{'is' if len(self.counterexamples) == 1 else 'are'} kept.",
@@ -122,7 +133,7 @@ class Audit:
     def _unknown(self) -> list[str]:
         return [
             f"Unknown: no violation was found in the box{self._box()}, but there is no proof "
-            f"that {self._claims([c for c in self.claims if c not in self.proved])}.",
+            f"that {self._claims(self._open())}.",
             f"Tried: {'; '.join(self.tried)}.",
             *self._obstacles(),
             *self.advice,
@@ -131,9 +142,18 @@ class Audit:
     def _obstacles(self) -> list[str]:
         return [f"{text[0].upper()}{text[1:]}." for text in self.obstacles]
 
-    def _claims(self, claims: Sequence[Claim]) -> str:
+    def _open(self) -> list[Claim | Shape]:
+        done = set(self.proved)
+        stated: list[Claim | Shape] = [*self.claims, *self.shapes]
+        return [each for each in stated if self.status != "proved" and each not in done]
+
+    def _features(self) -> list[Feature]:
+        stated: list[Claim | Shape] = [*self.claims, *self.shapes]
+        return list(dict.fromkeys(feature for each in stated for feature in features_of(each)))
+
+    def _claims(self, claims: Sequence[Claim | Shape]) -> str:
         groups: dict[tuple[Output, int], list[str]] = {}
-        for claim in claims:
+        for claim in (each for each in claims if isinstance(each, Claim)):
             groups.setdefault((claim.output, claim.direction), []).append(
                 feature_name(claim.feature)
             )
@@ -142,10 +162,11 @@ class Audit:
             f"as {listed(features, 'or')} rises"
             for (output, direction), features in groups.items()
         ]
+        parts += [each.describe(self.subject) for each in claims if isinstance(each, Shape)]
         return ", and ".join(parts) or "no feature is constrained"
 
     def _box(self) -> str:
-        constrained = {claim.feature for claim in self.claims}
+        constrained = set(self._features())
         order = sorted({**self.box, **self.levels}, key=lambda feature: feature not in constrained)
         sides = [f"{feature_name(feature)} {self._side(feature)}" for feature in order]
         return f" with {listed(sides)}" if sides else ""
@@ -155,3 +176,7 @@ class Audit:
             return from_to(*self.box[feature])
         shown = [f"{v:g}" if isinstance(v, float) else repr(v) for v in self.levels[feature]]
         return f"at {listed(shown, 'or', most=4)}"
+
+
+def features_of(stated: Claim | Shape | Counterexample) -> tuple[Feature, ...]:
+    return stated.features if isinstance(stated, Shape) else (stated.feature,)

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
 from monoreg.graph.activations import Activation
+from monoreg.graph.guarantee import Guarantee
 
 
 @dataclass(eq=False)
@@ -18,7 +20,7 @@ class Node:
 
 @dataclass(eq=False)
 class Linear(Node):
-    """`x @ weight.T`."""
+    """`x @ weight.T`, for each group of `weight.shape[1]` adjacent units."""
 
     weight: Tensor
 
@@ -52,11 +54,27 @@ class Product(Node):
     """`a * b`."""
 
 
+@dataclass(eq=False)
 class Maximum(Node):
-    """The largest in each of `width` equal groups of adjacent units."""
+    """The largest in each of `width` equal groups of adjacent units, or the `rank`-th largest."""
+
+    rank: Tensor | None = None
 
     def grouped(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.width, -1))
+
+    def select(self, x: Tensor) -> Tensor:
+        if self.rank is None:
+            return self.grouped(x).amax(-1)
+        ordered = self.grouped(x).sort(descending=True).values
+        return ordered[..., torch.arange(self.width, device=x.device), self.rank]
+
+
+class LogSumExp(Maximum):
+    """The smooth maximum of each group."""
+
+    def select(self, x: Tensor) -> Tensor:
+        return self.grouped(x).logsumexp(-1)
 
 
 @dataclass(eq=False)
@@ -82,21 +100,59 @@ class Elementwise(Node):
 
 
 @dataclass(eq=False)
-class Leaf(Node):
-    """One of our constrained layers, of which only the (outputs, inputs) `signs` are known."""
+class Lookup(Node):
+    """Unit u is `table[x[u], u % table.shape[1]]`.
 
-    signs: Tensor
-    layer: nn.Module
+    The indices are whole numbers. The analyses join the rows by straight lines.
+    """
+
+    table: Tensor
+
+
+@dataclass(eq=False)
+class Call(Node):
+    """A function whose inside is not traced. `sample` is its value at the recording's points."""
+
+    sample: Tensor = field(compare=False)
+
+
+@dataclass(eq=False)
+class Free(Call):
+    """Any function of units that depend on no constrained feature. Only its range is known."""
+
+    low: float = -torch.inf
+    high: float = torch.inf
+
+
+@dataclass(eq=False)
+class Leaf(Call):
+    """A module that keeps its constraints by itself."""
+
+    guarantee: Guarantee
+
+    @property
+    def signs(self) -> Tensor:
+        return self.guarantee.signs
 
 
 class Graph:
-    """The nodes that lead to the scores: the input first, each after its sources, scores last."""
+    """The nodes that lead to the scores: the input first, each after its sources, scores last.
 
-    def __init__(self, recorded: list[Node], scores: Node) -> None:
+    The input has the domain's columns, and then those of the per-row arguments.
+
+    Attributes:
+        arguments: (rows, columns), the per-row arguments that were given.
+        has_constants: whether further arguments were traced as constants.
+    """
+
+    def __init__(
+        self, recorded: list[Node], scores: Node, arguments: Tensor, has_constants: bool
+    ) -> None:
         needed = {scores}
         for node in reversed(recorded):
             if node in needed:
                 needed.update(node.sources)
         self.nodes = [node for node in recorded if node in needed]
         self.input, self.scores = self.nodes[0], scores
+        self.arguments, self.has_constants = arguments, has_constants
         self.leaf = next((node for node in self.nodes if isinstance(node, Leaf)), None)

@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from monoreg.arguments import check_number
 from monoreg.errors import InputError
-from monoreg.graph.bounds.gradients import gradient_bounds, lowest_slopes
-from monoreg.graph.bounds.values import value_bounds, whole_box
+from monoreg.graph.bounds.boxes import whole_box
+from monoreg.graph.bounds.gradients import gradient_bounds
+from monoreg.graph.bounds.targets import Targets
+from monoreg.graph.bounds.values import value_bounds
 from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.tracing.capture import capture
 from monoreg.graph.tracing.tracer import Unsupported
@@ -49,6 +51,11 @@ class BoundPenalty(nn.Module):
     def __init__(self, constraints: AnyConstraints, domain: Domain, *, margin: float = 0.0) -> None:
         super().__init__()
         self.claims = Claims(constraints, domain)
+        if self.claims.shapes:
+            raise InputError(
+                f"BoundPenalty keeps only directions, not that {self.claims.shapes[0].describe()}. "
+                "Use GradientPenalty, which takes any shape."
+            )
         self.margin = check_number("margin", margin, zero=True)
 
     def forward(self, model: nn.Module, x: Any = None, *args: Any, **kwargs: Any) -> Tensor:
@@ -106,8 +113,10 @@ class BoundPenalty(nn.Module):
 
     def _sample_outputs(self, model: nn.Module, args: tuple, kwargs: dict) -> Tensor:
         with Probe(model, self.claims, args=args, kwargs=kwargs) as probe, torch.no_grad():
-            generator = torch.Generator().manual_seed(0)
-            return probe(self.claims.domain.uniform(_POINTS, generator, like=probe.like)).double()
+            return probe(self._points(probe, _POINTS)).double()
+
+    def _points(self, probe: Probe, count: int) -> Tensor:
+        return self.claims.domain.uniform(count, torch.Generator().manual_seed(0), like=probe.like)
 
     def _omega(self, model: nn.Module, args: tuple, kwargs: dict) -> Tensor:
         with Probe(model, self.claims, args=args, kwargs=kwargs) as probe:
@@ -116,17 +125,22 @@ class BoundPenalty(nn.Module):
     def _lowest(self, probe: Probe, exact: bool) -> Tensor:
         """Each claim's bound: as the prover has it, or quickly in the model's own precision."""
         try:
-            graph = capture(probe)
+            graph = capture(probe, self._points(probe, 4))
             if graph.leaf is not None:
                 raise Unsupported(f"{graph.leaf.where} is constrained by itself")
         except Unsupported as error:
             raise InputError(
                 f"BoundPenalty cannot bound this model: {error}. Use GradientPenalty instead."
             ) from error
-        box = whole_box(self.claims.domain, probe.like)
+        box = whole_box(graph, self.claims.domain, probe)
         if not exact:
             box = Interval(*(side.to(probe.like) for side in box))
         slack = SLACK if exact else 0
         gradients = gradient_bounds(graph, value_bounds(graph, box, slack), slack)
-        lowest = lowest_slopes(gradients[graph.input], self.claims)[0]
+        lowest = Targets.of_directions(self.claims).lowest(gradients[graph.input])[0]
+        if not exact and lowest.isneginf().any():
+            raise InputError(
+                "BoundPenalty cannot bound this model: a constrained feature passes a step, or is "
+                "multiplied by something that has no bound. Use GradientPenalty instead."
+            )
         return lowest * self.claims.factor.abs().to(lowest)

@@ -96,7 +96,8 @@ def test_exponential_linear_units_are_proved(activation):
     "function", [lambda x: x - 0.5 * F.celu(x, alpha=-1), lambda x: F.elu(x, alpha=-0.01)]
 )
 def test_a_negative_alpha_is_followed_as_torch_computes_it(function):
-    verdict = audit(Custom(lambda m, x: function(x)), RISING, Domain([-0.72], [0.5]), tolerance=1)
+    model = Custom(lambda m, x: function(x))
+    verdict = audit(model, RISING, Domain([-0.72], [0.5]), tolerance=1, budget=0.3)
     assert verdict.status == "unknown"
 
 
@@ -106,3 +107,64 @@ def test_a_sparse_buffer_is_read(sparse):
     model = Custom(lambda m, x: (x @ m.matrix).sum(1))
     model.register_buffer("matrix", sparse(torch.eye(2)))
     assert audit(model, RISING, Domain([0, 0], [1, 1])).status == "proved"
+
+
+def test_per_row_arguments_are_all_covered():
+    table = nn.Embedding.from_pretrained(torch.tensor([[1.0], [-1], [2]]))
+    model, x = Custom(lambda m, x, level: x * m.table(level), table=table), torch.rand(4, 1)
+    verdict = audit(model, RISING, LINE, data=x, args=(torch.tensor([0, 2, 2, 0]),))
+    assert (verdict.status, verdict.arguments) == ("proved", "given")
+    assert (
+        audit(model, RISING, LINE, data=x, args=(torch.tensor([0, 2, 1, 0]),)).status == "refuted"
+    )
+
+
+def test_a_proof_that_does_not_rest_on_the_arguments_says_so():
+    model = Custom(lambda m, x, level: x + m.table(level), table=nn.Embedding(3, 1))
+    verdict = audit(model, RISING, LINE, args=(torch.tensor([0]),))
+    assert (verdict.status, verdict.arguments, verdict.everywhere) == ("proved", "any", True)
+
+
+@pytest.mark.parametrize("rows", [3, 4, 32])
+def test_a_shared_argument_gives_one_verdict_whatever_the_number_of_rows(rows):
+    model, x = Custom(lambda m, x, mask: (x @ mask).sum(1)), torch.rand(rows, 4)
+    domain, mask = Domain([0] * 4, [1] * 4), torch.ones(4, 4).tril()
+    assert audit(model, RISING, domain, data=x, args=(mask,)).status == "proved"
+    assert audit(model, RISING, domain, data=x, args=(-mask,)).status == "refuted"
+
+
+def with_timestamp(start):
+    """Monotone in exact arithmetic, as the second unit is the weaker."""
+    model = nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Linear(2, 1))
+    weight = torch.tensor([[1.0, 1e-3], [0.9, 1.001e-3]])
+    model[0].weight.data, model[0].bias.data = weight, 100 - weight[:, 1] * start
+    model[2].weight.data = torch.tensor([[1.0, -1]])
+    return model, Domain([0, start], [1, start + 86400])
+
+
+def test_falls_by_rounding_are_reported_with_their_cause():
+    model, domain = with_timestamp(1.7e9)
+    verdict = audit(model, RISING, domain)
+    assert verdict.status == "refuted"
+    assert "rounding in float32" in str(verdict) and "Feature 1 lies far from 0" in str(verdict)
+    worst = verdict.counterexamples[0]
+    assert model(torch.tensor(worst.before)[None]) > model(torch.tensor(worst.after)[None])
+    assert audit(model.double(), RISING, domain).status == "proved"
+
+
+def test_batch_norm_without_running_statistics_gets_a_verdict():
+    model = mlp(nn.BatchNorm1d(8, track_running_stats=False), inputs=1)
+    model[0].weight.data.abs_(), model[2].weight.data.fill_(-1)
+    verdict = audit(model, RISING, LINE, budget=1)
+    assert verdict.status == "refuted" and "statistics of each batch" in str(verdict)
+
+
+def test_unknown_says_what_stood_in_the_way_for_which_feature_and_what_to_do():
+    square = Domain([0, 0], [1, 1])
+    model = Custom(lambda m, x: x[:, 0].sin() + x[:, 1])
+    text = str(audit(model, Constraints([0, 1]), square, budget=1))
+    assert "uses sin" in text and "`Constrained`" in text
+    model = Custom(lambda m, x: x[:, 0] - x[:, 0].tanh() + x[:, 1])
+    verdict = audit(model, Constraints([0, 1]), square, budget=1)
+    assert verdict.by_feature == {0: "unknown", 1: "proved"} and 0.9 < verdict.share[0] < 1
+    assert "% of the box for feature 0" in str(verdict) and "larger budget" in str(verdict)

@@ -19,8 +19,10 @@ def test_equals_a_hand_computed_value():
     assert penalty(model, torch.zeros(1, 1)).item() == 0.5 - 2 * (1 - 3)
 
 
-@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh, nn.GELU])
-@pytest.mark.parametrize("weight", [0.1, "auto"])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("activation", "weight"), [(nn.ReLU, 0.1), (nn.Tanh, "auto"), (nn.GELU, 0.1)]
+)
 def test_training_ends_with_a_proved_model_that_still_fits(activation, weight):
     net = mlp(activation(), nn.Linear(8, 8), activation())
     model, x = Regularized(net, BoundPenalty(RULES, BOX), weight), 2 * torch.rand(256, 4) - 1

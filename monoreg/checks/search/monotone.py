@@ -12,7 +12,7 @@ from torch import Tensor
 from monoreg.checks.search.counterexample import Counterexample
 from monoreg.checks.search.findings import KEPT, Findings, worst_first
 from monoreg.checks.search.starts import Starts
-from monoreg.checks.search.sweeps import Sweep, between, chunk_size, grid, quantiles, sweep, zoom
+from monoreg.checks.search.sweeps import Sweep, chunk_size, grid, quantiles, sweep, zoom
 from monoreg.probing.differences import Differences, descend, differences, local_slopes
 from monoreg.probing.probe import Probe
 
@@ -65,8 +65,6 @@ class Search:
         for number in range(len(self.inequalities)):
             self._try(number, rows, 9)
 
-    glance = coarse
-
     def round(self, number: int) -> None:
         """Sweeps from coarse to fine, zooms in on the flattest steps, then a local search."""
         if not (numbers := range(len(self.inequalities))):
@@ -101,14 +99,6 @@ class Search:
         paired = first[:, None].repeat(1, inequality.n_points, 1)
         paired[..., columns] = points[..., columns]
         self._keep_worst(number, *differences(self.probe, [inequality], [paired], self._scores))
-
-    def across(self, claim: int, low: Tensor, high: Tensor) -> None:
-        """Sweeps through the middle of each of some boxes."""
-        inequality, like = self.inequalities[claim], self.probe.like
-        rows = self.starts.paired(self.probe.domain.clip(((low + high) / 2).to(like)))
-        start, end = (side[:, inequality.columns[0]].to(like) for side in (low, high))
-        values = between(inequality, start, end, 3)
-        self._keep_swept(claim, sweep(self._scores, inequality, rows, values))
 
     def check_time(self) -> None:
         if time.monotonic() > self.deadline:

@@ -1,26 +1,30 @@
 """Interval bounds on the value of each node, over each of several boxes: (boxes, width)."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from monoreg.graph import nodes
-from monoreg.graph.intervals import Interval
+from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.nodes import Graph, Node
-from monoreg.spec.domain import Domain
 
 Bounds = dict[Node, Interval]
 
 
-def whole_box(domain: Domain, like: Tensor) -> Interval:
-    """The domain as (1, features) in float64, with its corners as `like`'s dtype rounds them."""
-    low, high = (side.to(like.device)[None] for side in (domain.low, domain.high))
-    return Interval(low.minimum(low.to(like).double()), high.maximum(high.to(like).double()))
+def evaluate(node: Node, inputs: list[Tensor]) -> Tensor:
+    """The node's value at the recording's points, from those of its sources."""
+    if isinstance(node, nodes.Call):
+        return node.sample.double()
+    return value_rule(node, [Interval.point(x) for x in inputs], 0).low
 
 
-def value_bounds(graph: Graph, boxes: Interval, slack: float) -> Bounds:
+def value_bounds(graph: Graph, boxes: Interval, slack: float, signs: bool = False) -> Bounds:
+    """With `signs`, only the sign of each bound is kept."""
     values = {graph.input: boxes}
     for node in graph.nodes[1:]:
-        values[node] = value_rule(node, [values[source] for source in node.sources], slack)
+        bounds = value_rule(node, [values[source] for source in node.sources], slack)
+        values[node] = bounds.signs() if signs else bounds
     return values
 
 
@@ -41,16 +45,46 @@ def value_rule(node: Node, inputs: list[Interval], slack: float) -> Interval:
             return x.plus(inputs[1], slack)
         case nodes.Product():
             return x.times(inputs[1], slack)
+        case nodes.LogSumExp():
+            return x.map(node.select).plus(Interval.around(x.low.new_tensor(slack)), slack)
         case nodes.Maximum():
-            return Interval(*(node.grouped(side).amax(-1) for side in x))
+            return x.map(node.select)
         case nodes.Clamp():
-            return Interval(*(s.clamp(node.floor.to(s), node.ceiling.to(s)) for s in x))
+            return x.map(lambda side: side.clamp(node.floor.to(side), node.ceiling.to(side)))
         case nodes.Leaky():
             ends = torch.stack([*x, torch.zeros_like(x.low).clamp(*x)])
-            values = torch.where(ends > 0, ends, ends * node.leak.to(ends))
+            values = (
+                Interval.point(ends).scaled(torch.where(ends > 0, 1, node.leak.to(ends)), 0).low
+            )
             return Interval(values.amin(0), values.amax(0)).widened(slack)
         case nodes.Elementwise():
             return node.activation.values(x, slack)
-        case nodes.Leaf():  # Only ever reached with boxes that are points.
-            return Interval(*[node.layer(x.low)] * 2)
+        case nodes.Lookup():
+            return row_range(node.table.to(x.low), *whole_ends(x))
+        case nodes.Call():
+            limits = (
+                (node.low, node.high) if isinstance(node, nodes.Free) else (-math.inf, math.inf)
+            )
+            return Interval(*(x.low.new_full((len(x.low), node.width), end) for end in limits))
     raise NotImplementedError(node)
+
+
+def whole_ends(x: Interval) -> Interval:
+    """The nearest whole numbers around bounds on an index, which may include some slack."""
+    slack = 64 * SLACK * (1 + x.size().nan_to_num(0, 0))
+    return Interval((x.low + slack).floor(), (x.high - slack).ceil())
+
+
+def row_range(table: Tensor, first: Tensor, last: Tensor) -> Interval:
+    """For each unit, bounds on its column of `table` from row `first` to row `last`."""
+    column = torch.arange(first.shape[-1], device=first.device) % table.shape[1]
+    first, last = (end.nan_to_num(0).clamp(0, len(table) - 1).long() for end in (first, last))
+
+    def least(values: Tensor) -> Tensor:
+        ends = torch.minimum(values[first, column], values[last, column])
+        if (adjacent := last - first <= 1).all():
+            return ends
+        before, after = values.cummin(0).values, values.flip(0).cummin(0).values.flip(0)
+        return ends.where(adjacent, torch.maximum(before[last, column], after[first, column]))
+
+    return Interval(least(table), -least(-table))

@@ -1,11 +1,11 @@
 """Turns a module's forward pass into a graph, or says why it cannot."""
 
+import math
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields
-from functools import partial
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,64 +13,148 @@ from torch import Tensor, nn
 
 from monoreg import torch_private
 from monoreg.graph.activations import Activation
-from monoreg.graph.bounds.values import value_bounds
-from monoreg.graph.intervals import Interval
-from monoreg.graph.nodes import Graph, Leaf, Node
-from monoreg.graph.tracing import operations  # noqa: F401  (registers the rules)
-from monoreg.graph.tracing.rearranging import gathered, joint_indices, require
+from monoreg.graph.bounds.values import evaluate
+from monoreg.graph.guarantee import Guarantee
+from monoreg.graph.nodes import Free, Graph, Node
+from monoreg.graph.tracing import reductions  # noqa: F401  (registers all the rules)
+from monoreg.graph.tracing.free import follow
+from monoreg.graph.tracing.modules import guaranteed_parts, intercepted, is_leaf, is_stock
+from monoreg.graph.tracing.rules import gathered, indices, joint_indices, require
 from monoreg.graph.tracing.tracer import Recording, Tracer, Unsupported
-from monoreg.layers import ConstrainedLayer
 from monoreg.probing.probe import Probe
 from monoreg.torch_private import tree_flatten, tree_unflatten
 
 
-def capture(probe: Probe) -> Graph:
+def capture(probe: Probe, points: Tensor, deadline: float = math.inf) -> Graph:
     """The graph of the module that `probe` has open. Its weights keep their autograd history.
 
-    The module's own code groups, so subclasses, patched methods and parametrizations are recorded
-    as what they do. Raises `Unsupported` for anything else.
+    The module's own code runs, so subclasses, patched methods and parametrizations are recorded
+    as what they do. Parts that need no tracing run on `points`. Raises `Unsupported` otherwise.
     """
     if not probe.modules:
         raise Unsupported("the model is not a torch module, so its inside cannot be seen")
-    recording = Recording(probe.modules[0], probe.like.device)
-    width = len(probe.domain)
-    x = Tracer(recording, recording.add(Node((), width)), (width,), probe.like.dtype)
-    _refuse_hooks(probe.modules, recording)
-    try:
-        with _attributes_kept(probe.modules, recording), _as_leaves(probe.modules):
-            raw = probe.model(x, *probe.args, **probe.kwargs)
-        scores = _scores(probe, raw if probe.transform is None else probe.transform(raw), x)
-    except Exception as error:
-        reason = f"the model cannot run without values ({type(error).__name__}: {error})"
-        raise Unsupported(recording.refusal or reason) from error
-    if recording.refusal:
-        raise Unsupported(recording.refusal)
-    return Graph(recording.nodes, scores)
+    arguments = probe.arguments
+    if arguments.count > 1:
+        return _record(probe, points, arguments.per_row, deadline)
+    # One row is traced as an input if nothing is lost by that, and otherwise as constants.
+    if single := tuple(place for place, length in arguments.lengths.items() if length == 1):
+        with suppress(Unsupported):
+            graph = _record(probe, points, single, deadline)
+            if not any(isinstance(node, Free) for node in graph.nodes):
+                return graph
+    return _record(probe, points, (), deadline)
 
 
-def capture_for_proof(probe: Probe, points: Tensor) -> Graph:
+def capture_for_proof(probe: Probe, points: Tensor, deadline: float = math.inf) -> Graph:
     """`capture`, with evidence that the graph is what the module does at every call.
 
     A second pass, with gradients on, must record the same graph. Neither may draw random numbers
     or change a buffer. And the graph must give the module's own scores at `points`.
     """
+    points = probe.rounded(points)
+    with torch.no_grad():  # So that anything the module keeps of a call differs from the next.
+        probe(probe.domain.uniform(2, torch.Generator().manual_seed(0), like=probe.like))
     buffers = [buffer for module in probe.modules for buffer in module.buffers(recurse=False)]
     before, streams = [buffer.clone() for buffer in buffers], _random_state()
     with torch.no_grad():
-        graph = capture(probe)
+        graph = capture(probe, points, deadline)
     with torch.enable_grad():
-        again = capture(probe)
+        again = capture(probe, points, deadline)
     if streams != _random_state():
         raise Unsupported("the model draws random numbers in eval mode")
     if not (_same(buffers, before) and _same(graph.nodes, again.nodes)):
         raise Unsupported("the model changes from one call to the next")
     with torch.no_grad():
-        real = probe(points).double()
-        replayed = value_bounds(graph, Interval(points, points), 0)[graph.scores].low.double()
-    closeness = max(1e-3, 16 * torch.finfo(points.dtype).eps)
-    if not ((real - replayed).abs() <= closeness * (1e-3 + real.abs().amax(0))).all():
-        raise Unsupported("the model's outputs are not those of its recorded operations")
+        values = {graph.input: _with_arguments(points, graph.arguments)}
+        for node in graph.nodes[1:]:
+            values[node] = evaluate(node, [values[source] for source in node.sources])
+        real = probe(points)
+        if not (real == probe(points)).logical_or(real.isnan()).all() and real.is_cpu:
+            raise Unsupported("the model changes from one call to the next")
+        closeness = max(1e-3, 16 * torch.finfo(real.dtype).eps)
+
+        def agrees(scores: Tensor | None) -> bool:
+            limit = closeness * (1e-3 + real.abs().amax(0))
+            return scores is not None and bool(
+                ((scores - values[graph.scores]).abs() <= limit).all()
+            )
+
+        if not (agrees(real) or agrees(probe.precisely(probe, points))):
+            raise Unsupported("the model's outputs are not those of its recorded operations")
     return graph
+
+
+def _record(probe: Probe, points: Tensor, per_row: tuple[int, ...], deadline: float) -> Graph:
+    """One pass, in which the further arguments at the places `per_row` are inputs too."""
+    count = probe.arguments.count
+    given = tree_flatten(probe.arguments.at(torch.arange(count)))[0]
+    if not all(isinstance(given[place], Tensor) for place in per_row):
+        raise Unsupported("a further argument is an array, and only tensors can be followed")
+    tables = [given[place].reshape(count, -1) for place in per_row]
+    empty = points.new_zeros(count, 0, dtype=torch.float64)
+    arguments = torch.cat([empty, *(table.to(empty) for table in tables)], 1)
+    sample = _with_arguments(points, arguments)
+    constrained = torch.zeros_like(sample[0], dtype=torch.bool)
+    constrained[_constrained_columns(probe)] = True
+    recording = Recording(probe.modules[0], sample, constrained, follow, deadline)
+    whole = Tracer(recording, recording.input, sample.shape[1:], probe.like.dtype)
+    start = 0
+
+    def next_input(like: Tensor) -> Tracer:
+        nonlocal start
+        row, first = like.shape[1:], start
+        start += math.prod(row)
+        if start - first == sample.shape[1]:
+            return whole.alias(row, like.dtype)
+        return gathered([whole], indices(whole)[:, first:start]).alias(row, like.dtype)
+
+    x = torch_private.tree_map(next_input, probe.inputs(points))
+    for place in per_row:
+        given[place] = next_input(given[place])
+    args, kwargs = probe.arguments.rebuild(given)
+    modules, leaves, checked = _sorted_modules(probe.modules[0])
+    _refuse_hooks(checked, recording)
+    try:
+        with _attributes_kept(checked, leaves, recording), intercepted(modules, leaves, recording):
+            raw = probe.model(x, *args, **kwargs)
+        scores = _scores(probe, raw if probe.transform is None else probe.transform(raw), whole)
+    except Exception as error:
+        reason = f"the model cannot run without values ({type(error).__name__}: {error})"
+        raise Unsupported(recording.refusal or reason) from error
+    if recording.refusal:
+        raise Unsupported(recording.refusal)
+    has_constants = len(given) > len(per_row) and probe.modules[0] not in leaves
+    return Graph(recording.nodes, scores, arguments, has_constants)
+
+
+def _with_arguments(points: Tensor, arguments: Tensor) -> Tensor:
+    rows = torch.arange(len(points), device=points.device) % len(arguments)
+    return torch.cat([points.double(), arguments[rows]], 1)
+
+
+def _constrained_columns(probe: Probe) -> list[int]:
+    claims = probe.claims
+    columns = [claims.domain.index(claim.feature) for claim in claims.declared]
+    features = [feature for shape in claims.shapes for feature in shape.features]
+    return columns + [column for each in features for column in claims.domain.columns(each)]
+
+
+def _sorted_modules(model: nn.Module) -> tuple[list[nn.Module], ...]:
+    """The modules whose calls are recorded, the leaves, and those that must keep no hidden state.
+
+    What a leaf's free modules keep matters only if the user's code runs outside them too.
+    """
+    modules, leaves, waiting = dict[nn.Module, None](), [], [model]
+    while waiting:
+        modules[module := waiting.pop()] = None
+        if is_leaf(module):
+            leaves.append(module)
+        else:
+            waiting += module.children()
+    checked = [*modules, *(part for leaf in leaves for part in guaranteed_parts(leaf))]
+    if not (leaves and all(map(is_stock, checked))):
+        checked = list(model.modules())
+    return list(modules), leaves, checked
 
 
 def _scores(probe: Probe, raw: Any, x: Tracer) -> Node:
@@ -97,12 +181,15 @@ def _refuse_hooks(modules: list[nn.Module], recording: Recording) -> None:
 
 
 @contextmanager
-def _attributes_kept(modules: list[nn.Module], recording: Recording) -> Iterator[None]:
+def _attributes_kept(
+    modules: list[nn.Module], leaves: list[nn.Module], recording: Recording
+) -> Iterator[None]:
     """Undoes and refuses any assignment to a module's attributes, which would be hidden state."""
+    ours = {part for leaf in leaves for part in guaranteed_parts(leaf)}
     stores = [
         (module, store, dict(store))
         for module in modules
-        if not (_is_ours(module) or torch_private.forward_pre_hooks(module))
+        if not (module in ours or torch_private.forward_pre_hooks(module))
         for store in (vars(module), torch_private.buffer_dict(module))
     ]
     try:
@@ -114,43 +201,6 @@ def _attributes_kept(modules: list[nn.Module], recording: Recording) -> Iterator
                 recording.refusal = recording.refusal or reason
                 del store[name]
             store.update(before)
-
-
-@contextmanager
-def _as_leaves(modules: list[nn.Module]) -> Iterator[None]:
-    """Makes each of our constrained layers record its signs in place of running."""
-    leaves = [module for module in modules if _is_ours(module)]
-    try:
-        for layer in leaves:
-            vars(layer)["forward"] = partial(_record_layer, layer)
-        yield
-    finally:
-        for layer in leaves:
-            del vars(layer)["forward"]
-
-
-def _record_layer(layer: ConstrainedLayer, x: Tensor) -> Tensor:
-    if not isinstance(x, Tracer):
-        return type(layer).forward(layer, x)
-    name = x.recording.names[id(layer)]
-    require(x.row == (layer.in_features,), x, f"gives {name} rows that are not flat")
-    require(layer.weight.isfinite().all(), x, f"has a weight that is NaN or infinite in {name}")
-    node = Leaf((x.node,), layer.out_features, layer.signs(), layer, where=name)
-    return x.with_node(node, (layer.out_features,))
-
-
-def _is_ours(module: nn.Module) -> TypeGuard[ConstrainedLayer]:
-    """Whether this is a constrained layer exactly as we ship it, with no method replaced."""
-    if not isinstance(module, ConstrainedLayer):
-        return False
-    classes = [each for each in type(module).__mro__ if each not in nn.Module.__mro__]
-    members = [member for each in classes for member in vars(each).values()]
-    homes = [each.__module__ for each in classes]
-    homes += [
-        member.__globals__["__name__"] for member in members if hasattr(member, "__globals__")
-    ]
-    patched = any(callable(getattr(type(module), name, None)) for name in vars(module))
-    return not patched and all(home.startswith(("monoreg.", "torch.")) for home in homes)
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -165,10 +215,10 @@ def _same(a: Any, b: Any) -> bool:
         return a.shape == b.shape and bool(((a == b) | (a.isnan() & b.isnan())).all())
     if isinstance(a, list):
         return len(a) == len(b) and all(map(_same, a, b))
-    if isinstance(a, Node):
-        own = [each.name for each in fields(a) if each.name != "sources"]
+    if isinstance(a, Node | Guarantee):
+        own = [each.name for each in fields(a) if each.compare and each.name != "sources"]
         return all(_same(getattr(a, name), getattr(b, name)) for name in own)
-    return isinstance(a, str | int | float | Activation) and a == b
+    return isinstance(a, str | int | float | frozenset | Activation) and a == b
 
 
 def _random_state() -> tuple[Any, ...]:

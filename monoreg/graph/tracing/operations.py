@@ -1,217 +1,97 @@
-"""Rules for arithmetic, layers and activations. Importing this module registers every rule."""
+"""Rules for arithmetic, activations and conversions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from monoreg.graph import activations
-from monoreg.graph.nodes import (
-    Clamp,
-    Elementwise,
-    Leaky,
-    Linear,
-    Maximum,
-    Node,
-    Product,
-    Scale,
-    Shift,
-    Sum,
-)
-from monoreg.graph.tracing.rearranging import (
-    broadcast,
-    constant,
-    gathered,
-    indices,
-    joint_indices,
-    per_unit,
-    promoted,
-    require,
-    rule,
-    within_row,
-)
+from monoreg.graph import activations, nodes
+from monoreg.graph.activations import ACTIVATIONS, Steps
+from monoreg.graph.nodes import Clamp, Elementwise, Leaky, Node, Product, Scale, Shift, Sum
+from monoreg.graph.tracing.rules import aligned, constant, per_unit, promoted, require, rule
 from monoreg.graph.tracing.tracer import Tracer
 
-_LARGEST_MATRIX = 1 << 24
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-Dims = int | Sequence[int]
-
-
-def _aligned(a: Tracer, b: Tracer) -> tuple[Tracer, Tracer]:
-    require(len(a.row) == len(b.row), a, "mixes the rows of a batch")
-    return broadcast(a, b.row), broadcast(b, a.row)
+_WIDE_INTEGERS = (torch.int32, torch.int64)
 
 
 def _combine(both: type[Node], one: type[Node], a: Any, b: Any) -> Tracer:
     """A commutative operation: `both` for two tracers, `one` for a tracer and a constant."""
     a, b = (a, b) if isinstance(a, Tracer) else (b, a)
-    if isinstance(b, Tracer):
-        a, b = _aligned(a, b)
-        return a.with_node(both((a.node, b.node), a.node.width), a.row).alias(dtype=promoted(a, b))
     dtype = promoted(a, b)
+    exact = dtype.is_floating_point or dtype in _WIDE_INTEGERS
+    require(exact or (dtype == torch.bool and both is Product), a, f"computes in {dtype}")
+    if isinstance(b, Tracer):
+        a, b = aligned(a, b)
+        return a.with_node(both((a.node, b.node), a.node.width), a.row).alias(dtype=dtype)
     a, values = per_unit(b, a)
     return a.apply(one, values).alias(dtype=dtype)
 
 
-@rule("add", "__radd__")
+@rule("add", "__radd__", integers=True)
 def _add(a: Any, b: Any, *, alpha: float = 1) -> Tracer:
     return _combine(Sum, Shift, a, b if alpha == 1 else b * alpha)
 
 
-@rule("sub", "subtract")
+@rule("sub", "subtract", integers=True)
 def _subtract(a: Any, b: Any, *, alpha: float = 1) -> Tracer:
-    return _add(a, -(b if isinstance(b, Tracer) else constant(b, a)), alpha=alpha)
+    if isinstance(b, Tensor) and not b.is_floating_point():
+        b = b.to(promoted(a, b))
+    return _add(a, -b, alpha=alpha)
 
 
-@rule("mul", "multiply", "__rmul__")
+@rule("mul", "multiply", "__rmul__", integers=True)
 def _multiply(a: Any, b: Any) -> Tracer:
+    if a is b and a.is_floating_point():
+        return _power(a, 2)
     return _combine(Product, Scale, a, b)
 
 
-@rule("div", "divide", "true_divide")
-def _divide(x: Tracer, by: Any) -> Tracer:
-    return _multiply(x, 1 / constant(by, x).double()).alias(dtype=promoted(x, by))
+@rule("div", "divide", "true_divide", integers=True)
+def _divide(a: Any, b: Any) -> Tracer:
+    dtype = promoted(a, b, 1.0)
+    inverse = (
+        _power(b.alias(dtype=dtype), -1) if isinstance(b, Tracer) else 1 / constant(b, a).double()
+    )
+    return _multiply(a, inverse).alias(dtype=dtype)
 
 
-@rule("neg", "negative")
-def _negate(x: Tracer) -> Tracer:
-    return _multiply(x, -1)
-
-
-rule("rsub", "__rsub__")(lambda a, b: _subtract(b, a))
+rule("neg", "negative", integers=True)(lambda x: _multiply(x, -1))
+rule("rsub", "__rsub__", integers=True)(lambda a, b: _subtract(b, a))
+rule("__rtruediv__", "__rdiv__", integers=True)(lambda a, b: _divide(b, a))
 
 
 @rule("pow", "__pow__")
 def _power(x: Tracer, exponent: float) -> Tracer:
-    require(
-        type(exponent) in (int, float) and exponent in (2, 3), x, "takes a power other than 2 or 3"
-    )
-    squared = x.apply(Elementwise, activations.ACTIVATIONS["square"])
-    return squared if exponent == 2 else _multiply(squared, x)
+    fixed = type(exponent) in (int, float) and math.isfinite(exponent) and exponent != 0
+    require(fixed, x, "takes a power that is not a fixed number")
+    return _multiply(x, 1) if exponent == 1 else x.apply(Elementwise, activations.power(exponent))
 
 
-@rule("linear", spaces=[functional])
-def _linear(x: Tracer, weight: Tensor, bias: Tensor | None = None) -> Tracer:
-    weight = constant(weight, x)
-    require(
-        x.row and weight.ndim <= 2 and weight.shape[-1] == x.row[-1], x, "mixes the rows of a batch"
-    )
-    row, copies = (*x.row[:-1], *weight.shape[:-1]), math.prod(x.row[:-1])
-    matrix = weight.reshape(-1, x.row[-1])
-    if copies > 1:
-        require(copies**2 * matrix.numel() <= _LARGEST_MATRIX, x, "is too large to follow")
-        matrix = torch.block_diag(*[matrix] * copies)
-    result = x.apply(Linear, matrix, row=row)
-    return result if bias is None else _add(result, bias)
+rule("square")(lambda x: _power(x, 2))
+rule("sqrt")(lambda x: _power(x, 0.5))
+rule("rsqrt")(lambda x: _power(x, -0.5))
+rule("reciprocal")(lambda x: _power(x, -1))
+rule("log1p")(lambda x: (x + 1).log())
+rule("expm1")(lambda x: x.exp() - 1)
 
 
-@rule("matmul", "mm", "mv", "__matmul__")
-def _matmul(x: Tracer, matrix: Tensor) -> Tracer:
-    return _linear(x, constant(matrix, x).t())
-
-
-@rule("batch_norm", spaces=[functional])
-def _batch_norm(
-    x: Tracer,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-) -> Tracer:
-    require(not training, x, "normalises by the statistics of each batch")
-
-    def channels(values: Any) -> Tensor:
-        return constant(values, x).double().view(-1, *[1] * (len(x.row) - 1))
-
-    result = (x - channels(running_mean)) * (channels(running_var) + eps).rsqrt()
-    result = result if weight is None else result * channels(weight)
-    return _add(result, 0 if bias is None else channels(bias)).alias(dtype=x.dtype)
-
-
-@rule("where", spaces=[torch])
+@rule("where", spaces=[torch], integers=True)
 def _where(mask: Tensor, a: Any, b: Any) -> Tracer:
-    x = a if isinstance(a, Tracer) else b
-    chosen = constant(mask, x).bool().to(x.dtype)
-    return _add(a * chosen, b * (1 - chosen))
+    x = next(each for each in (mask, a, b) if isinstance(each, Tracer))
+    dtype = torch.result_type(*(_empty(each) for each in (a, b)))
+    require(mask.dtype == torch.bool and dtype.is_floating_point, x, "selects among integers")
+    chosen = mask.to(torch.float64)
+    return _add(a * chosen, b * (1 - chosen).relu()).alias(dtype=dtype)
 
 
-def _grouped(x: Tracer, dim: Dims, keepdim: bool) -> tuple[Tracer, Sequence[int]]:
-    """`x` with the units that a reduction joins side by side, and the reduced row's shape."""
-    dims = [within_row(x, each) for each in ([dim] if isinstance(dim, int) else dim)]
-    require(dims, x, "mixes the rows of a batch")
-    index = indices(x)
-    groups = gathered([x], index.movedim(dims, list(range(-len(dims), 0))))
-    return groups, index.sum(dims, keepdim).shape[1:]
-
-
-@rule("sum")
-def _sum(x: Tracer, dim: Dims = (), keepdim: bool = False) -> Tracer:
-    groups, row = _grouped(x, dim, keepdim)
-    groups = groups.alias((math.prod(row), x.node.width // math.prod(row)))
-    return _linear(groups, torch.ones(groups.row[1])).alias(row)
-
-
-@rule("mean")
-def _mean(x: Tracer, dim: Dims = (), keepdim: bool = False) -> Tracer:
-    total = _sum(x, dim, keepdim)
-    return _divide(total, x.node.width // total.node.width)
-
-
-@rule("amax")
-def _amax(x: Tracer, dim: Dims = (), keepdim: bool = False) -> Tracer:
-    groups, row = _grouped(x, dim, keepdim)
-    return groups.apply(Maximum, row=row)
-
-
-@rule("maximum")
-def _maximum(a: Any, b: Any) -> Tracer:
-    a, b = (a, b) if isinstance(a, Tracer) else (b, a)
-    if not isinstance(b, Tracer):
-        return _clamp(a, min=b)
-    pair = _aligned(a, b)
-    return _amax(gathered(pair, torch.stack(joint_indices(pair), -1)), -1)
-
-
-class _Extreme:
-    """What `max` and `min` return along a dimension, less the indices."""
-
-    def __init__(self, values: Tracer) -> None:
-        self.values = values
-
-    def __getitem__(self, place: int) -> Tracer:
-        require(place == 0, self.values, "uses the place of a maximum or minimum")
-        return self.values
-
-
-@rule("max")
-def _max(x: Tracer, dim: Any = (), keepdim: bool = False) -> Any:
-    return _maximum(x, dim) if isinstance(dim, Tensor) else _Extreme(_amax(x, dim, keepdim))
-
-
-@rule("min")
-def _min(x: Tracer, dim: Any = (), keepdim: bool = False) -> Any:
-    return _minimum(x, dim) if isinstance(dim, Tensor) else _Extreme(_amin(x, dim, keepdim))
-
-
-@rule("amin")
-def _amin(x: Tracer, dim: Dims = (), keepdim: bool = False) -> Tracer:
-    return _negate(_amax(_negate(x), dim, keepdim))
-
-
-@rule("minimum")
-def _minimum(a: Any, b: Any) -> Tracer:
-    a, b = (a, b) if isinstance(a, Tracer) else (b, a)
-    return _negate(_maximum(-a, -b)) if isinstance(b, Tracer) else _clamp(a, max=b)
+rule("masked_fill", integers=True)(lambda x, mask, value: _where(mask, value, x))
 
 
 @rule("clamp", "clip")
-def _clamp(x: Tracer, min: Any = None, max: Any = None) -> Tracer:
+def clamp(x: Tracer, min: Any = None, max: Any = None) -> Tracer:
     wide, floor = per_unit(-math.inf if min is None else min, x, finite=False)
     wider, ceiling = per_unit(math.inf if max is None else max, wide, finite=False)
     sound = wider is wide and (floor <= ceiling).all() and floor.max() < math.inf
@@ -219,12 +99,12 @@ def _clamp(x: Tracer, min: Any = None, max: Any = None) -> Tracer:
     return wide.apply(Clamp, floor, ceiling).alias(dtype=promoted(x, min, max))
 
 
-rule("relu")(lambda x: _clamp(x, 0))
-rule("relu6")(lambda x: _clamp(x, 0, 6))
-rule("clamp_min")(lambda x, min: _clamp(x, min))
-rule("clamp_max")(lambda x, max: _clamp(x, None, max))
-rule("hardtanh")(lambda x, min_val=-1.0, max_val=1.0: _clamp(x, min_val, max_val))
-rule("hardsigmoid")(lambda x: _clamp(x + 3, 0, 6) / 6)
+rule("relu")(lambda x: clamp(x, 0))
+rule("relu6")(lambda x: clamp(x, 0, 6))
+rule("clamp_min")(lambda x, min: clamp(x, min))
+rule("clamp_max")(lambda x, max: clamp(x, None, max))
+rule("hardtanh")(lambda x, min_val=-1.0, max_val=1.0: clamp(x, min_val, max_val))
+rule("hardsigmoid")(lambda x: clamp(x + 3, 0, 6) / 6)
 
 
 @rule("leaky_relu")
@@ -265,14 +145,73 @@ def _softplus(x: Tracer, beta: float = 1.0, threshold: float = 20.0) -> Tracer:
 
 @rule("gelu")
 def _gelu(x: Tracer, approximate: str = "none") -> Tracer:
-    return x.apply(
-        Elementwise, activations.ACTIVATIONS[{"none": "gelu", "tanh": "gelu_tanh"}[approximate]]
+    return x.apply(Elementwise, ACTIVATIONS[{"none": "gelu", "tanh": "gelu_tanh"}[approximate]])
+
+
+def _steps(
+    x: Tracer, name: str, function: Callable[[Tensor], Tensor], dtype: torch.dtype
+) -> Tracer:
+    is_exact = not x.is_floating_point() or _is_input(x.node)
+    margin = 0.0 if is_exact else 16 * torch.finfo(x.dtype).eps
+    return x.apply(Elementwise, Steps(name, function, torch.zeros_like, margin=margin)).alias(
+        dtype=dtype
     )
 
 
-def _register_activation(name: str) -> None:
-    rule(name)(lambda x: x.apply(Elementwise, activations.ACTIVATIONS[name]))
+def _is_input(node: Node) -> bool:
+    return not node.sources or (
+        isinstance(node, nodes.Gather) and all(map(_is_input, node.sources))
+    )
 
 
-for _name in activations.ACTIVATIONS.keys() - {"softplus", "gelu", "gelu_tanh"}:
-    _register_activation(_name)
+@rule("bucketize")
+def _bucketize(x: Tracer, boundaries: Tensor, *, right: bool = False) -> Tracer:
+    edges = constant(boundaries, x, finite=False).double()
+    require((edges[1:] >= edges[:-1]).all(), x, "has boundaries that are out of order")
+
+    def bucket(values: Tensor) -> Tensor:
+        return torch.bucketize(values.contiguous(), edges.to(values), right=right)
+
+    return _steps(x, f"bucketize({edges.tolist()}, {right})", bucket, torch.int64)
+
+
+def _register_comparison(name: str, rising: Callable[..., Tensor], negated: bool) -> None:
+    @rule(name, f"__{name}__", integers=True)
+    def compare(x: Tracer, threshold: float) -> Tracer:
+        require(type(threshold) in (int, float), x, "compares with something other than a number")
+        edge = torch.tensor(threshold, dtype=promoted(x, threshold)).item()
+        result = _steps(x, f"{name}({edge})", lambda values: rising(values, edge), torch.int64)
+        return (clamp(_subtract(1, result), 0, 1) if negated else result).alias(dtype=torch.bool)
+
+
+@rule("to", "type_as", spaces=[Tensor], integers=True)
+def _to(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    args = tuple(map(_empty, args))
+    if not isinstance(x, Tracer):
+        return x.to(*args, **kwargs)
+    dtype = _empty(x).to(*args, **kwargs).dtype
+    if dtype in _WIDE_INTEGERS and x.is_floating_point():
+        return _steps(x, "trunc", torch.trunc, dtype)
+    keeps = (x.dtype, torch.float32, torch.float64, torch.int64)
+    require(dtype in keeps, x, f"rounds its values to {dtype}")
+    return x.alias(dtype=dtype)
+
+
+def _empty(x: Any) -> Any:
+    """A tracer as an ordinary tensor of its dtype."""
+    return torch.empty(0, dtype=x.dtype, device=x.device) if isinstance(x, Tracer) else x
+
+
+for _name, _dtype in {
+    "float": torch.float32,
+    "double": torch.float64,
+    "long": torch.int64,
+    "int": torch.int32,
+}.items():
+    rule(_name, spaces=[Tensor], integers=True)(lambda x, *, dtype=_dtype: _to(x, dtype))
+for _name in ACTIVATIONS.keys() - {"gelu", "gelu_tanh"}:
+    rule(_name)(lambda x, *, name=_name: x.apply(Elementwise, ACTIVATIONS[name]))
+for _name in ("floor", "ceil", "round", "trunc", "sign"):
+    rule(_name)(lambda x, *, name=_name: _steps(x, name, getattr(torch, name), x.dtype))
+for _name, _rising in {"gt": torch.gt, "ge": torch.ge, "lt": torch.ge, "le": torch.gt}.items():
+    _register_comparison(_name, _rising, negated=_name.startswith("l"))

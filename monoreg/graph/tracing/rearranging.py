@@ -1,116 +1,20 @@
-"""Rules for the operations that move values about, and what all rules share.
-
-A rule takes the arguments of the torch function that it stands for. It raises on anything that it
-does not cover, and above all on anything that would reach across the rows of a batch.
-"""
+"""Rules for the operations that move values about."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import reduce
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from monoreg.graph.nodes import Gather
-from monoreg.graph.tracing.tracer import RULES, Tracer
+from monoreg.graph.nodes import Scale, Shift
+from monoreg.graph.tracing import rules
+from monoreg.graph.tracing.rules import gathered, indices, joint_indices, require, within_row
+from monoreg.graph.tracing.tracer import Tracer
 
-Rule = TypeVar("Rule", bound=Callable[..., Any])
-
-
-def rule(
-    *names: str, spaces: Sequence[Any] = (torch, Tensor, functional)
-) -> Callable[[Rule], Rule]:
-    """Registers a rule for the functions of these names, and for their in-place forms."""
-
-    def register(follow: Rule) -> Rule:
-        def maybe_in_place(*args: Any, inplace: bool = False, **kwargs: Any) -> Any:
-            result = follow(*args, **kwargs)
-            return args[0].write(result) if inplace else result
-
-        for space in spaces:
-            for name in names:
-                if hasattr(space, name):
-                    RULES[getattr(space, name)] = maybe_in_place
-                if hasattr(space, name + "_"):
-                    RULES[getattr(space, name + "_")] = lambda *args, **kwargs: maybe_in_place(
-                        *args, inplace=True, **kwargs
-                    )
-        return follow
-
-    return register
-
-
-def require(condition: object, x: Tracer, reason: str) -> None:
-    """Refuses the pass for `reason` unless the condition holds."""
-    if not condition:
-        x.recording.refuse(reason)
-
-
-def constant(value: Any, x: Tracer, *, finite: bool = True) -> Tensor:
-    """A copy of a number or an ordinary tensor, as it is at this moment of the pass."""
-    if isinstance(value, int | float):
-        value = torch.tensor(float(value), dtype=torch.float64, device=x.recording.device)
-    plain = type(value) in (Tensor, nn.Parameter) and not value.is_complex()
-    require(plain, x, "combines values in a way that cannot be followed")
-    value = value if value.layout == torch.strided else value.to_dense()
-    value = value.to(x.recording.device, None if value.is_floating_point() else x.dtype, copy=True)
-    sound = value.isfinite().all() if finite else not value.isnan().any()
-    require(sound, x, "has a weight that is NaN or infinite")
-    return value
-
-
-def promoted(x: Tracer, *others: Any) -> torch.dtype:
-    """The dtype of an elementwise result. As in torch, a scalar does not widen it."""
-    dtypes = [each.dtype for each in others if isinstance(each, Tensor) and each.ndim]
-    return reduce(torch.promote_types, dtypes, x.dtype)
-
-
-def per_unit(value: Any, x: Tracer, *, finite: bool = True) -> tuple[Tracer, Tensor]:
-    """`x` and a constant, broadcast together. The constant comes back with one number a unit."""
-    value = constant(value, x, finite=finite)
-    if value.ndim > len(x.row):
-        same_for_all = value.ndim == len(x.row) + 1 and len(value) == 1
-        require(same_for_all, x, "treats the rows of a batch differently")
-        value = value[0]
-    x = broadcast(x, value.shape)
-    return x, value.expand(x.row).reshape(-1)
-
-
-def broadcast(x: Tracer, row: Sequence[int]) -> Tracer:
-    """`x`, repeated along its unit dimensions to fit `row`."""
-    if not row or tuple(row) == x.row:
-        return x
-    spread = torch.broadcast_tensors(indices(x), torch.empty(1, *row, device=x.device))[0]
-    return gathered([x], spread)
-
-
-def indices(x: Tracer, start: int = 0) -> Tensor:
-    """A batch of one row whose values are the numbers of `x`'s units."""
-    return torch.arange(start, start + math.prod(x.row), device=x.device).view(1, *x.row)
-
-
-def joint_indices(parts: Sequence[Tracer]) -> list[Tensor]:
-    """`indices` for several tensors, counted on from one to the next."""
-    widths = [part.node.width for part in parts]
-    return [indices(part, sum(widths[:k])) for k, part in enumerate(parts)]
-
-
-def gathered(parts: Sequence[Tracer], index: Tensor) -> Tracer:
-    """The units of `parts` that a rearranged copy of their `indices` names."""
-    require(index.shape[:1] == (1,), parts[0], "mixes the rows of a batch")
-    node = Gather(tuple(part.node for part in parts), index.numel(), index.reshape(-1))
-    return parts[0].with_node(node, index.shape[1:]).alias(dtype=promoted(*parts))
-
-
-def within_row(x: Tracer, dim: int, rank: int | None = None) -> int:
-    """`dim` as a positive number, if it is not the batch's."""
-    rank = rank or len(x.row) + 1
-    require(
-        isinstance(dim, int) and -rank < dim < rank and dim != 0, x, "mixes the rows of a batch"
-    )
-    return dim % rank
+rule = partial(rules.rule, integers=True)
 
 
 @rule("reshape")
@@ -151,6 +55,40 @@ def _unsqueeze(x: Tracer, dim: int) -> Tracer:
 @rule("transpose", "swapaxes")
 def _transpose(x: Tracer, dim0: int, dim1: int) -> Tracer:
     return gathered([x], indices(x).transpose(within_row(x, dim0), within_row(x, dim1))).view_of(x)
+
+
+@rule("permute")
+def _permute(x: Tracer, *dims: Any) -> Tracer:
+    order = dims[0] if isinstance(dims[0], Sequence) else dims
+    require(order[0] == 0, x, "mixes the rows of a batch")
+    return gathered([x], indices(x).permute(*order)).view_of(x)
+
+
+@rule("expand", "broadcast_to")
+def _expand(x: Tracer, sizes: Sequence[Any]) -> Tracer:
+    first, *rest = sizes
+    keeps_rows = (first is x.recording.batch or first == -1) and len(rest) == len(x.row)
+    require(keeps_rows, x, "mixes the rows of a batch")
+    return gathered([x], indices(x).expand(1, *rest)).view_of(x)
+
+
+@rule("flip")
+def _flip(x: Tracer, dims: int | Sequence[int]) -> Tracer:
+    dims = [dims] if isinstance(dims, int) else dims
+    return gathered([x], indices(x).flip([within_row(x, dim) for dim in dims]))
+
+
+@rule("pad")
+def pad(x: Tracer, pad: Sequence[int], mode: str = "constant", value: Any = None) -> Tracer:
+    require(len(pad) <= 2 * len(x.row), x, "mixes the rows of a batch")
+    place = functional.pad(indices(x, 1).double(), pad, mode).long()
+    result, inside = gathered([x], (place - 1).relu()), place.flatten() > 0
+    if inside.all():
+        return result
+    require(x.is_floating_point() or not value, x, "pads integers")
+    return result.apply(Scale, inside.double()).apply(
+        Shift, rules.constant(value or 0, x) * ~inside
+    )
 
 
 @rule("__getitem__")
@@ -214,25 +152,7 @@ def _same(x: Tracer) -> Tracer:
     return x.alias()
 
 
-@rule("dropout", "dropout1d", "alpha_dropout", spaces=[functional])
+@rule("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", spaces=[functional])
 def _dropout(x: Tracer, p: float = 0.5, training: bool = True) -> Tracer:
     require(not training or p == 0, x, "keeps dropout on in eval mode")
     return x.alias()
-
-
-@rule("to", "type_as", spaces=[Tensor])
-def _to(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    args = tuple(_empty(each) if isinstance(each, Tracer) else each for each in args)
-    if not isinstance(x, Tracer):
-        return x.to(*args, **kwargs)
-    dtype = _empty(x).to(*args, **kwargs).dtype
-    require(dtype in (x.dtype, torch.float32, torch.float64), x, f"rounds its values to {dtype}")
-    return x.alias(dtype=dtype)
-
-
-def _empty(x: Tracer) -> Tensor:
-    return torch.empty(0, dtype=x.dtype, device=x.device)
-
-
-rule("float", spaces=[Tensor])(lambda x: _to(x, torch.float32))
-rule("double", spaces=[Tensor])(lambda x: _to(x, torch.float64))

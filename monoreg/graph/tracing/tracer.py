@@ -1,11 +1,12 @@
 """A tensor with no values, which records what a forward pass does to it.
 
-It has no batch size either. Whatever would let the forward pass depend on the values or on the
+It has no batch size either. Whatever would let the forward pass branch on the values or on the
 number of rows is refused, so the one recorded pass holds for every input.
 """
 
 import math
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -13,10 +14,12 @@ import torch
 from torch import Tensor, nn
 
 from monoreg import torch_private
-from monoreg.graph.intervals import WIDEST
+from monoreg.graph.bounds.dependence import dependence_rule
+from monoreg.graph.bounds.values import evaluate
 from monoreg.graph.nodes import Node
 
-RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
+WIDEST = 1 << 22
+Follow = Callable[["Recording", Any, Sequence[Any], dict[str, Any]], Any]
 
 
 class Unsupported(Exception):
@@ -24,24 +27,45 @@ class Unsupported(Exception):
 
 
 class Recording:
-    """The nodes of one forward pass, and the first thing in it that was refused."""
+    """The nodes of one forward pass, and the first thing in it that was refused.
 
-    def __init__(self, model: nn.Module, device: torch.device) -> None:
+    Args:
+        points: (rows, inputs) on which the parts that are not traced are run.
+        constrained: a mask of the inputs.
+        follow: records one call of a torch function.
+    """
+
+    def __init__(
+        self, model: nn.Module, points: Tensor, constrained: Tensor, follow: Follow, deadline: float
+    ) -> None:
         self.names = {
             id(module): (f"layer {name!r}" if name else "the model") + f" ({type(module).__name__})"
             for name, module in model.named_modules()
         }
-        self.device = device
-        self.nodes: list[Node] = []
+        self.device, self.follow, self.deadline = points.device, follow, deadline
+        self.input = Node((), points.shape[1], where="the model")
+        self.nodes = [self.input]
         self.refusal: str | None = None
         self.batch = BatchSize(self)
+        self.is_paused = False
+        self._samples, self._dependence = {self.input: points}, {self.input: constrained}
 
     def add(self, node: Node) -> Node:
         if not 0 < node.width <= WIDEST:
             self.refuse(f"has {node.width:,} units, where 1 to {WIDEST:,} can be followed")
+        if time.monotonic() > self.deadline:
+            self.refuse("could not be traced within the budget")
         node.where = node.where or self.layer()
         self.nodes.append(node)
         return node
+
+    def sample(self, node: Node) -> Tensor:
+        """The node's value at the points, in float64."""
+        return self._computed(self._samples, evaluate)[node]
+
+    def is_free(self, node: Node) -> bool:
+        """Whether no unit of the node depends on a constrained feature."""
+        return not self._computed(self._dependence, dependence_rule)[node].any()
 
     def refuse(self, reason: str) -> NoReturn:
         """Raises, and remembers it in case the forward pass catches the error and goes on."""
@@ -57,9 +81,15 @@ class Recording:
             frame = frame.f_back
         return "the model"
 
+    def _computed(self, known: dict[Node, Tensor], rule: Any) -> dict[Node, Tensor]:
+        with torch.no_grad():
+            for node in self.nodes[len(known) :]:
+                known[node] = rule(node, [known[source] for source in node.sources])
+        return known
+
 
 class BatchSize:
-    """Stands for the number of rows. It can be handed to `view` or `reshape`, and nothing else."""
+    """Stands for the number of rows. It can be handed to `view`, `reshape` or `expand` only."""
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
@@ -89,8 +119,8 @@ class Tracer(Tensor):
     @staticmethod
     def __new__(
         cls: Any, recording: Recording, node: Node, row: Sequence[int], dtype: torch.dtype
-    ) -> "Tracer":
-        self = Tensor._make_wrapper_subclass(cls, (1, *row), dtype=dtype, device=recording.device)
+    ) -> Any:
+        self = torch_private.wrapper_tensor(cls, (1, *row), dtype, recording.device)
         self.recording, self.row, self._node = recording, tuple(row), node
         self.writes, self._seen = [], 0
         return self
@@ -100,9 +130,20 @@ class Tracer(Tensor):
 
     @property
     def node(self) -> Node:
+        self.check_writes()
+        return self._node
+
+    def check_writes(self) -> None:
         if self._seen != len(self.writes):
             self.recording.refuse("reads a tensor that was changed in place through a view")
-        return self._node
+
+    def is_free(self) -> bool:
+        return self.recording.is_free(self.node)
+
+    def samples(self) -> tuple[Tensor, Tensor]:
+        """New tensors with the values at all the recording's points, and at all but the first."""
+        values = self.recording.sample(self.node).reshape(-1, *self.row)
+        return values.to(self.dtype, copy=True), values[1:].to(self.dtype, copy=True)
 
     def apply(self, kind: type[Node], *fields: Any, row: Sequence[int] | None = None) -> "Tracer":
         """The result of one more operation on this tensor alone."""
@@ -124,8 +165,8 @@ class Tracer(Tensor):
 
     def write(self, result: "Tracer") -> "Tracer":
         """Takes the result of an in-place operation."""
-        if result.row != self.row:
-            self.recording.refuse("changes the shape of a tensor in place")
+        if result.row != self.row or result.is_floating_point() != self.is_floating_point():
+            self.recording.refuse("changes the shape or dtype of a tensor in place")
         self._node = result.node
         self.writes.append(None)
         return self.view_of(self)
@@ -137,10 +178,18 @@ class Tracer(Tensor):
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
 
+    # Torch would refuse a `BatchSize` among the sizes before it called `__torch_function__`.
     def view(self, *shape: Any) -> "Tracer":
-        return RULES[torch.reshape](self, shape[0] if isinstance(shape[0], Sequence) else shape)
+        return self._with_sizes(torch.reshape, shape)
+
+    def expand(self, *sizes: Any) -> "Tracer":  # type: ignore[override]
+        return self._with_sizes(torch.broadcast_to, sizes)
 
     reshape = view  # type: ignore[assignment]
+
+    def _with_sizes(self, function: Any, sizes: Sequence[Any]) -> "Tracer":
+        sizes = tuple(sizes[0] if isinstance(sizes[0], Sequence) else sizes)
+        return self.recording.follow(self.recording, function, (self, sizes), {})
 
     def __len__(self) -> int:
         self.recording.refuse("takes len() of a batch; x.shape[0] can be followed into a reshape")
@@ -156,27 +205,19 @@ class Tracer(Tensor):
         if func in _METADATA:
             with torch_private.disable_torch_function():
                 return func(*args, **kwargs)
-        recording = _recording_of(args, kwargs)
-        name = getattr(func.__self__ if func.__name__ == "__get__" else func, "__name__", func)
-        if func not in RULES or any(kind not in (Tracer, Tensor, nn.Parameter) for kind in types):
-            recording.refuse(f"uses {name}, which cannot be followed")
-        try:
-            return RULES[func](*args, **kwargs)
-        except Unsupported:
-            raise
-        except Exception:
-            recording.refuse(f"uses {name} in a way that cannot be followed")
+        recording = tracers_in(args, kwargs)[0].recording
+        if not all(kind in (Tensor, nn.Parameter) or issubclass(kind, Tracer) for kind in types):
+            recording.refuse("uses a subclass of Tensor")
+        return recording.follow(recording, func, args, kwargs)
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        _recording_of(args, kwargs).refuse(
-            f"runs {func} outside Python, where it cannot be followed"
-        )
+        recording = tracers_in(args, kwargs)[0].recording
+        recording.refuse(f"runs {func} outside Python, where it cannot be followed")
 
 
-def _recording_of(*arguments: Any) -> Recording:
-    leaves = torch_private.tree_leaves(arguments)
-    return next(leaf.recording for leaf in leaves if isinstance(leaf, Tracer))
+def tracers_in(*arguments: Any) -> list[Tracer]:
+    return [leaf for leaf in torch_private.tree_leaves(arguments) if isinstance(leaf, Tracer)]
 
 
 _METADATA = {Tensor.dim, Tensor.is_floating_point, torch.is_floating_point} | {

@@ -1,19 +1,19 @@
 """A false proof is the worst fault that the project can have."""
 
 import random
-from collections import Counter
 
 import pytest
 import torch
 from awkward import Custom, mlp
+from random_programs import DOMAIN, OPERATIONS, Program, on_grid, tally
 from torch import nn
 from torch.nn import functional as F
 
 from monoreg import Constraints, Domain, audit
-from monoreg.checks.search.monotone import Search
-from monoreg.graph.activations import ACTIVATIONS as TABLE
+from monoreg.graph.activations import ACTIVATIONS, power
 from monoreg.graph.bounds.gradients import gradient_bounds
-from monoreg.graph.bounds.values import value_bounds
+from monoreg.graph.bounds.linear import linear_bounds
+from monoreg.graph.bounds.tangents import centred_slopes, tangent_bounds
 from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.tracing.capture import capture
 from monoreg.layers import LinearEmbedding
@@ -22,78 +22,55 @@ from monoreg.probing.probe import Probe
 from monoreg.spec.claims import Claims
 
 RISING, BOX = Constraints([0]), Domain([-1] * 4, [1] * 4)
-ACTIVATIONS = [
-    *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.CELU, nn.SELU, nn.GELU, nn.SiLU),
-    *(nn.Mish, nn.Tanh, nn.Sigmoid, nn.Softplus, nn.Softsign, nn.LogSigmoid, nn.Hardtanh),
-    *(nn.Hardswish, nn.Hardsigmoid, lambda: nn.GELU("tanh"), lambda: nn.LeakyReLU(-0.5)),
-]
-
-
-@pytest.fixture
-def prover_alone(monkeypatch):
-    """No counterexample is kept, so the search cannot cover up for the prover."""
-    monkeypatch.setattr(Search, "_keep", lambda *_: None)
-    monkeypatch.setattr(Search, "round", lambda *_: None)
-
-
-def random_net(seed):
-    """Two inputs, with a skip connection whose slope leaves about half the nets monotone."""
-    torch.manual_seed(seed)
-    choose = random.Random(seed)
-    norm = nn.BatchNorm1d(5)
-    norm(3 * torch.randn(8, 5))
-    norm.weight.data.normal_()
-    first = nn.Sequential(nn.Linear(2, 5), ACTIVATIONS[seed % len(ACTIVATIONS)](), nn.Dropout())
-    second = nn.Sequential(nn.Linear(5, 5), norm, choose.choice(ACTIVATIONS)())
-    join = choose.choice([torch.add, torch.sub, torch.mul, torch.maximum, torch.minimum])
-    lean = choose.uniform(0, 1.5)
-
-    def forward(m, x):
-        hidden = m.first(3 * x)
-        return m.head(join(hidden, m.second(hidden))) + lean * x[:, :1]
-
-    return Custom(forward, first=first, second=second, head=nn.Linear(5, 1)).double().eval()
-
-
-def grid_slopes(model, low, high, size):
-    """The slope along feature 0 of each step of a grid."""
-    axes = [torch.linspace(a, b, size, dtype=torch.float64) for a, b in zip(low, high, strict=True)]
-    with torch.no_grad():
-        return model(torch.cartesian_prod(*axes)).view(size, size).diff(dim=0) / axes[0].diff()[0]
+TABLE = ACTIVATIONS | {f"pow {p}": power(p) for p in (2, 3, 4)}
 
 
 @pytest.mark.slow
-def test_verdicts_agree_with_brute_force_on_random_nets(prover_alone):
-    tally = Counter()
-    for seed in range(120):
-        model = random_net(seed)
-        monotone = bool(grid_slopes(model, [-1, -1], [1, 1], 150).min() >= -1e-9)
-        verdict = audit(model, RISING, Domain([-1, -1], [1, 1]), budget=2 if monotone else 0.1)
-        tally[monotone, verdict.status] += 1
-    assert tally[False, "proved"] == 0
-    assert tally[False, "unknown"] > 30
-    assert tally[True, "proved"] > max(30, 2 * tally[True, "unknown"])
+def test_random_programs_get_no_false_proof_and_no_false_counterexample():
+    counts, false = tally(range(1, len(OPERATIONS) + 1))
+    assert not false
+    assert counts["holds on the grid, proved"] > 2 * counts["holds on the grid, unknown"]
+    assert counts["fails on the grid, refuted"] > 15
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_slope_bounds_hold_on_boxes_of_every_size(seed):
-    model = random_net(seed)
-    with Probe(model, Claims(RISING, Domain([-1, -1], [1, 1]))) as probe, torch.no_grad():
-        graph = capture(probe)
-        for size in (3, 0.3, 0.03, 0.003):
-            low = torch.randn(1, 2).double()
-            bounds = gradient_bounds(
-                graph, value_bounds(graph, Interval(low, low + size), SLACK), SLACK
-            )[graph.input]
-            slopes = grid_slopes(model, low[0], low[0] + size, 30)
-            assert bounds.low[0, 0, 0] - 1e-7 <= slopes.min()
-            assert slopes.max() <= bounds.high[0, 0, 0] + 1e-7
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_each_operation_is_proved_where_it_is_plainly_monotone(name, prover_alone):
+    def forward(m, x):
+        return OPERATIONS[name](x[:, :4], m.w, x[:, 4:]) @ m.w[0]
+
+    model = Custom(forward, w=nn.Parameter(torch.rand(4, 4) + 0.05)).double()
+    domain = Domain([0.2] * 4 + [-1, 0], [0.7] * 4 + [1, 2], discrete={5: [0, 1, 2]})
+    verdict = audit(model, RISING, domain)
+    assert verdict.status == "proved", str(verdict)
+
+
+@pytest.mark.parametrize("seed", range(len(OPERATIONS)))
+def test_all_bounds_hold_on_boxes_of_every_size(seed):
+    model = Program(seed)
+    with Probe(model, Claims(RISING, DOMAIN)) as probe, torch.no_grad():
+        graph, outputs = capture(probe, DOMAIN.uniform(4).double()), on_grid(model)
+        start, size = torch.randint(20, (3, 3)), torch.tensor([[20], [4], [1]])
+        start[:, 2] %= 3
+        ends = start, start + size * torch.tensor([5, 1, 0])
+        boxes = Interval(*(e / torch.tensor([100, 20, 1.0]).double() + DOMAIN.low for e in ends))
+        values, along = linear_bounds(graph, boxes.widened(1e-15))[0], torch.eye(1, 3).double()
+        gradients = gradient_bounds(graph, values, SLACK)
+        tangents = tangent_bounds(graph, values, along)[graph.scores]
+        centred = centred_slopes(graph, values, gradients, along, torch.tensor([0]))[0]
+    for box, (first, last) in enumerate(zip(*ends, strict=True)):
+        y = outputs[first[0] : last[0] + 1, first[1] : last[1] + 1, first[2]]
+        slopes, (low, high) = 100 * y.diff(dim=0), values[graph.scores]
+        assert low[box] - 1e-9 <= y.min() and y.max() <= high[box] + 1e-9
+        for low, high in (gradients[graph.input], tangents):
+            assert low[box, 0, 0] - 1e-7 <= slopes.min() and slopes.max() <= high[box, 0, 0] + 1e-7
+        assert centred[box] - 1e-7 <= slopes.min()
 
 
 @pytest.mark.parametrize("name", TABLE)
 def test_each_activation_has_the_slope_extrema_and_inflections_that_it_states(name):
     activation = TABLE[name]
-    x = torch.linspace(-12, 12, 24_000, dtype=torch.float64, requires_grad=True)
+    x = torch.linspace(-12, 12, 24_000, dtype=torch.float64)
+    x = x[x > activation.start].requires_grad_()
     torch.testing.assert_close(
         activation.slope(x), torch.autograd.grad(activation.value(x).sum(), x)[0]
     )
@@ -216,6 +193,15 @@ TRAPS = {
     "low softplus threshold": around(lambda m, x: F.softplus(x[:, :1], threshold=0.5)),
     "threshold": around(lambda m, x: F.threshold(x[:, :1], 0, 1)),
     "division": around(lambda m, x: -1 / x[:, :1]),
+    "small power of a free branch": around(
+        lambda m, x: x[:, :1] * (11 - x[:, 1:2].tan().abs() ** 0.01)
+    ),
+    "indices of a maximum": around(lambda m, x: m.net(x) - x.max(1, keepdim=True)[1]),
+    "indices of a sort": around(lambda m, x: x.gather(1, x.sort(1).indices)[:, :1]),
+    "sum of booleans": around(
+        lambda m, x: ((x > 0) + (x > 0.5)).float()[:, 0] - (x[:, 0] > 0.5) * 0.5
+    ),
+    "integer division": around(lambda m, x: x[:, 0].long() // 2 - x[:, 0].long() / 2),
 }
 
 

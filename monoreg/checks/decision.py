@@ -1,0 +1,89 @@
+"""Runs the provers and the search in turn, the quickest first."""
+
+import math
+import time
+from functools import partial
+
+import torch
+
+from monoreg.checks.provers.base import Attempt, Problem, Prover
+from monoreg.checks.provers.bounds import by_bounds
+from monoreg.checks.provers.shapes import by_curvature
+from monoreg.checks.provers.solver import by_solver
+from monoreg.checks.provers.structure import by_structure
+from monoreg.checks.rounding import spread
+from monoreg.checks.search.monotone import OutOfTime, Search
+from monoreg.graph.tracing.capture import capture_for_proof
+from monoreg.graph.tracing.tracer import Unsupported
+
+# The work that one second of budget buys. Counting work keeps a verdict the same on any machine
+# that is fast enough; the clock only cuts it short.
+_ROUNDS_A_SECOND = 0.3
+_TRACING_SECONDS = 1.0  # Allowed however small the budget.
+# The quick provers run before the search, and the slow ones after its first round.
+QUICK: list[Prover] = [by_structure, partial(by_bounds, work_a_second=0), by_curvature]
+SLOW: list[Prover] = [
+    partial(by_bounds, work_a_second=2e7),
+    partial(by_solver, time_share=0.7),
+    partial(by_bounds, work_a_second=3e8),
+]
+
+
+class Decision:
+    """The state of one audit.
+
+    Attributes:
+        open: which claims are not proved: the directions, and then the other inequalities.
+        attempts: all that the provers returned, in order.
+        spread: the range of each output over the search's sample.
+        refusal: why the model could not be traced, if it could not.
+    """
+
+    def __init__(self, search: Search, budget: float) -> None:
+        self.search, self.budget = search, budget
+        count = len(search.claims.every)
+        self.open = torch.ones(count, dtype=torch.bool)
+        self.attempts: list[Attempt] = []
+        self.problem: Problem | None = None
+        self.spread = spread(search.probe(search.sample).nan_to_num(0, 0, 0))
+        self.refusal, self.is_out_of_time = "", False
+
+    @property
+    def is_pending(self) -> bool:
+        return bool(self.open.any()) and not self.search.counterexamples
+
+    def run(self) -> None:
+        search = self.search
+        if not self.is_pending:
+            return
+        try:
+            deadline = max(search.deadline, time.monotonic() + _TRACING_SECONDS)
+            graph = capture_for_proof(search.probe, search.sample, deadline)
+            self.problem = Problem(graph, search, self.budget)
+        except Unsupported as error:
+            self.refusal = str(error)
+        try:
+            self._prove(QUICK)
+            search.coarse()  # Even for a proved model: a counterexample outranks a proof.
+            if not self.open.any() and self._rounds_coarsely():
+                search.round(0)
+            for number in range(math.ceil(self.budget * _ROUNDS_A_SECOND)):
+                if self.is_pending:
+                    search.round(number)
+                    self._prove([] if number else SLOW)
+        except OutOfTime:
+            self.is_out_of_time = True
+
+    def _prove(self, provers: list[Prover]) -> None:
+        for prover in provers:
+            if self.problem and self.is_pending and (attempt := prover(self.problem, self.open)):
+                self.attempts.append(attempt)
+                self.open = self.open & ~attempt.proved
+
+    def _rounds_coarsely(self) -> bool:
+        """Whether the model's own dtype moves its outputs by much more than the tolerance."""
+        probe, points = self.search.probe, self.search.sample
+        exact = probe.precisely(probe, points)
+        return exact is not None and bool(
+            ((probe(points) - exact).abs() > 4 * self.search.tolerance).any()
+        )

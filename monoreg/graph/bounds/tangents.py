@@ -1,0 +1,108 @@
+"""Bounds on the slope of each node along some directions, in forward mode.
+
+A tangent is (boxes, directions, width).
+"""
+
+import torch
+from torch import Tensor
+
+from monoreg.graph import nodes
+from monoreg.graph.bounds.gradients import local_slopes
+from monoreg.graph.bounds.linear import LINEAR
+from monoreg.graph.bounds.values import Bounds, value_rule
+from monoreg.graph.intervals import SLACK, Interval
+from monoreg.graph.nodes import Graph, Node
+
+
+def tangent_bounds(
+    graph: Graph, values: Bounds, directions: Tensor, cut: Node | None = None
+) -> Bounds:
+    """`directions` is (directions, inputs). Paths through the node `cut` are left out."""
+    start = directions.expand(len(values[graph.input].low), -1, -1)
+    tangents = {graph.input: Interval.point(start)}
+    for node in graph.nodes[1:]:
+        tangent = tangent_rule(node, [tangents[source] for source in node.sources], values)
+        tangents[node] = tangent.map(torch.zeros_like) if node is cut else tangent
+    return tangents
+
+
+def centred_slopes(
+    graph: Graph, values: Bounds, gradients: Bounds, directions: Tensor, score: Tensor
+) -> tuple[Tensor, dict[Node, Tensor]]:
+    """A lower bound on the slope of each `score` along each direction: (boxes, directions).
+
+    One reference tangent goes forward as a point. What each node's true slopes may add to it
+    reaches the score through the bounds on the gradient, so terms that cancel are not bounded one
+    by one. Also returns how much each unit of each nonlinear node loosens the bound.
+    """
+    centres = {graph.input: directions.expand(len(values[graph.input].low), -1, -1)}
+    errors, losses = [], {}
+    for node in graph.nodes[1:]:
+        given = [Interval.point(centres[source]) for source in node.sources]
+        low, high = tangent = tangent_rule(node, given, values)
+        if isinstance(node, nodes.Shift | nodes.Gather):  # Nothing is rounded.
+            centres[node] = low
+            continue
+        centres[node] = centre = tangent.middle()
+        radius = torch.maximum(high - centre, centre - low)
+        loss = Interval.point(gradients[node].size()[:, score]).scaled(radius, 0).high
+        errors.append(loss.sum(2))
+        if not isinstance(node, LINEAR):
+            losses[node] = loss
+    slope = centres[graph.scores][:, torch.arange(len(score)), score]
+    # 64 times the slack covers sums over the widest node, and over the nodes.
+    return slope - (1 + 64 * SLACK) * sum(errors) - SLACK * slope.abs(), losses
+
+
+def tangent_rule(node: Node, tangents: list[Interval], values: Bounds) -> Interval:
+    tangent, inputs = tangents[0], [values[source] for source in node.sources]
+    match node:
+        case nodes.Shift():
+            return tangent
+        case nodes.Linear() | nodes.Scale() | nodes.Gather() | nodes.Sum():
+            return value_rule(node, tangents, SLACK)
+        case nodes.Product():
+            a, b = (
+                t.times(x.per_output(), SLACK) for t, x in zip(tangents, inputs[::-1], strict=True)
+            )
+            return a.plus(b, SLACK)
+        case nodes.LogSumExp():
+            low, high = tangent.map(node.grouped)
+            weights = local_slopes(node, inputs[0], SLACK).per_output()
+            total = tangent.times(weights, SLACK).map(node.grouped).total(SLACK)
+            return total.intersection(Interval(low.amin(-1), high.amax(-1)))
+        case nodes.Maximum():
+            loses = local_slopes(node, inputs[0], SLACK).high[:, None] == 0
+            low, high = (
+                tangent.low.masked_fill(loses, torch.inf),
+                tangent.high.masked_fill(loses, -torch.inf),
+            )
+            return Interval(node.grouped(low).amin(-1), node.grouped(high).amax(-1))
+        case nodes.Leaf():
+            return _through_leaf(node, tangent, inputs[0])
+        case nodes.Free():
+            return Interval.point(tangent.low.new_zeros(*tangent.low.shape[:2], node.width))
+    return tangent.times(local_slopes(node, inputs[0], SLACK).per_output(), SLACK)
+
+
+def inside_box(leaf: nodes.Leaf, x: Interval) -> Tensor:
+    """(boxes, outputs): whether all that an output reads lies where its shapes hold."""
+    if (box := leaf.guarantee.box) is None:
+        return torch.ones(len(x.low), leaf.width, dtype=torch.bool, device=x.low.device)
+    outside = ~((x.low >= box[0]) & (x.high <= box[1]))
+    return ~(outside[:, None] & (leaf.signs != 0)).any(2)
+
+
+def _through_leaf(leaf: nodes.Leaf, tangent: Interval, x: Interval) -> Interval:
+    """By the signs. An input that moves at least as far as one that it dominates outweighs it."""
+    signs, box = leaf.signs, leaf.guarantee.box
+    low, high = tangent.through_signs(~(signs.T <= 0), ~(signs.T >= 0))
+    for kind, output, pair in leaf.guarantee.shapes:
+        if kind == "dominates" and box is not None and box.diff(dim=0)[0, pair].diff() == 0:
+            others = (signs[output] != 0).index_fill(0, signs.new_tensor(pair).long(), False)
+            alone = tangent.is_zero()[..., others].all(2) & inside_box(leaf, x)[:, output, None]
+            strong = tangent.map(lambda side, a=pair[0]: side[..., a])  # type: ignore[misc]
+            strong, weak = strong.scaled(signs[output, pair[0]], 0), tangent.size()[..., pair[1]]
+            low[..., output].masked_fill_(alone & (strong.low >= weak), 0)
+            high[..., output].masked_fill_(alone & (strong.high <= -weak), 0)
+    return Interval(low, high)

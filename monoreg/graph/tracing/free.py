@@ -1,0 +1,168 @@
+"""Follows each call by its rule or, on a branch that no constrained feature reaches, with none.
+
+Such a call has slope 0 whatever it does. It is run on two batches of real values, which show the
+shapes of its results.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from monoreg.graph.nodes import Free, Node
+from monoreg.graph.tracing.rules import RULES, TAKE_INTEGERS
+from monoreg.graph.tracing.tracer import BatchSize, Recording, Tracer, Unsupported, tracers_in
+from monoreg.torch_private import tree_flatten, tree_leaves, tree_unflatten
+
+_ANY = (-math.inf, math.inf)
+_RANGES = {
+    **dict.fromkeys(("softmax", "softmin", "one_hot"), (0.0, 1.0)),
+    **dict.fromkeys(("sin", "cos", "normalize"), (-1.0, 1.0)),
+    **dict.fromkeys(("norm", "linalg_norm", "linalg_vector_norm", "std", "var"), (0.0, math.inf)),
+}
+_IN_PLACE = {f"__i{name}__" for name in ("or", "and", "xor", "mod", "pow", "lshift", "rshift")}
+_IN_PLACE |= {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "floordiv")}
+_IN_PLACE |= {"__setitem__", "__set__"}
+
+
+class Unbatched(Tracer):
+    """A free tensor whose first axis is not the batch's, such as the last state of a GRU."""
+
+    values: tuple[Tensor, Tensor]  # type: ignore[assignment]
+
+    @property
+    def node(self) -> Node:
+        self.recording.refuse("mixes the rows of a batch")
+
+    @property
+    def shape(self) -> Any:  # type: ignore[override]
+        batch, count = self.recording.batch, len(self.recording.sample(self.recording.input))
+        sizes = zip(*(each.shape for each in self.values), strict=True)
+        varying = {(count, count - 1): batch}
+        return tuple(
+            a if a == b else varying.get((a, b), BatchSize(self.recording)) for a, b in sizes
+        )
+
+    def is_free(self) -> bool:
+        self.check_writes()
+        return True
+
+    def samples(self) -> tuple[Tensor, Tensor]:
+        return self.values[0].clone(), self.values[1].clone()
+
+
+def follow(recording: Recording, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Records one call of a torch function."""
+    name = getattr(
+        function.__self__ if function.__name__ == "__get__" else function, "__name__", ""
+    )
+
+    def by_rule() -> Any:
+        if function not in RULES:
+            recording.refuse(f"uses {name}, which cannot be followed")
+        floats = all(each.is_floating_point() for each in tracers_in(args, kwargs))
+        if not (floats or function in TAKE_INTEGERS):
+            recording.refuse(f"uses {name} on integers")
+        try:
+            return RULES[function](*args, **kwargs)
+        except Unsupported:
+            raise
+        except Exception:
+            recording.refuse(f"uses {name} in a way that cannot be followed")
+
+    if recording.is_paused:
+        recording.refuse("reads a tensor that was not passed to it")
+    in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
+    if in_place or kwargs.get("inplace") or kwargs.get("out") is not None:
+        return by_rule()
+    ends = _RANGES.get(name, _ANY)
+    if name in ("__getitem__", "index_select") and not isinstance(args[0], Tracer):
+        ends = args[0].min().item(), args[0].max().item()
+    return traced_or_free(recording, by_rule, function, args, kwargs, ends)
+
+
+def traced_or_free(
+    recording: Recording,
+    trace: Callable[[], Any],
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    ends: tuple[float, float] = _ANY,
+) -> Any:
+    """`trace()`, which gives tighter bounds. If that is refused, results that lie within `ends`."""
+    if recording.refusal:
+        raise Unsupported(recording.refusal)
+    tracers = tracers_in(args, kwargs)
+    writes = [len(each.writes) for each in tracers]
+    try:
+        return trace()
+    except Exception:
+        unchanged = writes == [len(each.writes) for each in tracers]
+        if not (unchanged and all(each.is_free() for each in tracers)):
+            raise
+    reason, recording.refusal = recording.refusal, None
+    try:
+        results, layout, viewed = run_on_samples(recording, function, args, kwargs)
+        if recording.refusal:
+            raise Unsupported(recording.refusal)
+        parts = [a if a is None else _free(recording, a, b, ends) for a, b in results]
+    except Exception:
+        recording.refusal = reason or recording.refusal
+        recording.refuse("cannot run on a branch of its own")
+    made = [part for part in parts if part is not None]
+    for part in made:
+        part.view_of(made[0] if viewed is None else viewed)
+    return tree_unflatten(parts, layout)
+
+
+def run_on_samples(
+    recording: Recording, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[list[tuple[Any, Any]], Any, Tracer | None]:
+    """Each result on both batches, their structure, and the argument whose memory they share."""
+    leaves, structure = tree_flatten((tuple(args), kwargs))
+    count, runs, viewed = len(recording.sample(recording.input)), [], {}
+    for batch in (0, 1):
+        given = [each.samples()[batch] if isinstance(each, Tracer) else each for each in leaves]
+        given = [count - batch if each is recording.batch else each for each in given]
+        inner_args, inner_kwargs = tree_unflatten(given, structure)
+        recording.is_paused = True
+        try:
+            with torch.no_grad():
+                runs.append(function(*inner_args, **inner_kwargs))
+        finally:
+            recording.is_paused = False
+        results = [each for each in tree_leaves(runs[-1]) if each is not None]
+        if not all(type(each) is Tensor and not each.is_complex() for each in results):
+            recording.refuse("reads the values of a tensor")
+        memory = {each.untyped_storage().data_ptr() for each in results}
+        for leaf, value in zip(leaves, given, strict=True):
+            if isinstance(leaf, Tracer):
+                if not torch.equal(value.nan_to_num(), leaf.samples()[batch].nan_to_num()):
+                    recording.refuse("changes its input in place")
+                if value.untyped_storage().data_ptr() in memory:
+                    viewed[id(leaf.writes)] = leaf
+    (first, layout), (second, other) = map(tree_flatten, runs)
+    if layout != other or len(viewed) > 1 or not results:
+        recording.refuse("returns something that cannot be followed")
+    return list(zip(first, second, strict=True)), layout, next(iter(viewed.values()), None)
+
+
+def is_batched(recording: Recording, first: Tensor, second: Tensor) -> bool:
+    """Whether the results on the two batches are both (batch, *row)."""
+    count, row = len(recording.sample(recording.input)), first.shape[1:]
+    return first.shape == (count, *row) and second.shape == (count - 1, *row)
+
+
+def _free(recording: Recording, first: Tensor, second: Tensor, ends: tuple[float, float]) -> Tracer:
+    if not (is_batched(recording, first, second) and first.numel()):
+        if not first.ndim or first.ndim != second.ndim:
+            recording.refuse("mixes the rows of a batch")
+        result = Unbatched(recording, recording.input, first.shape[1:], first.dtype)
+        result.values = first, second
+        return result
+    sample = first.reshape(len(first), -1).clone()
+    ends = (0.0, 1.0) if first.dtype == torch.bool else ends
+    node = Free((recording.input,), sample.shape[1], sample, *ends)
+    return Tracer(recording, recording.add(node), first.shape[1:], first.dtype)
