@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from monoreg.arguments import check_integer
+from monoreg.checks.external import is_external
 from monoreg.checks.rounding import check_tolerance
 from monoreg.checks.search.sweeps import chunk_size
 from monoreg.checks.violations import MODULE_CHUNK, Violations
+from monoreg.errors import InputError
 from monoreg.probing.probe import Probe, Transform, probe_for
 from monoreg.spec.claims import AnyConstraints, Claims
 from monoreg.spec.domain import Domain
@@ -67,10 +69,11 @@ class Rate:
 
 
 def violation_rates(
-    model: Callable[..., Any],
+    model: Any,
     constraints: AnyConstraints,
-    domain: Domain,
+    domain: Domain | None = None,
     *,
+    data: Any = None,
     train: Any = None,
     test: Any = None,
     n: int = 10_000,
@@ -89,6 +92,9 @@ def violation_rates(
     in chunks, so memory does not grow with their number.
 
     Args:
+        domain: for a fitted estimator or a function, by default the smallest one around the rows,
+            with their text, categories and missing values.
+        data, train, test: sets of rows. Each gets a rate under that name.
         args, kwargs: passed on to the model. One that has a row for each row of `train` or `test`
             follows those rows. With both, it has the rows of `train` and then those of `test`.
 
@@ -99,9 +105,17 @@ def violation_rates(
     """
     check_integer("n", n)
     check_tolerance(tolerance)
+    given = {k: x for k, x in {"data": data, "train": train, "test": test}.items() if x is not None}
+    if is_external(model, domain):
+        from monoreg.checks.external.rates import rates_external
+
+        call = {"transform": transform, "args": args, "kwargs": kwargs}
+        options = {"n": n, "seed": seed, "tolerance": tolerance}
+        return rates_external(model, constraints, domain, given, call, **options)
+    if domain is None:
+        raise InputError("Give a module's domain too, such as Domain.from_data(x).")
     claims = Claims(constraints, domain)
-    given = {"train": train, "test": test}
-    sets = {k: domain.rows(x, f"the {k} rows").detach() for k, x in given.items() if x is not None}
+    sets = {k: domain.rows(x, f"the {k} rows").detach() for k, x in given.items()}
     generator = torch.Generator().manual_seed(seed)
     probe = probe_for(model, claims, transform=transform, args=args, kwargs=kwargs)
     with probe, torch.no_grad():

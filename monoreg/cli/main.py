@@ -45,9 +45,13 @@ Run it again to do only what is missing. The exit status is 1 if a run failed.""
     ),
     "audit": _Verb(
         "prove or refute that a saved model keeps its constraints",
-        """example:
+        """examples:
   monoreg audit model_file=out/model.safetensors input=new.csv budget=10
+  monoreg audit model_file=model.txt input=rows.csv 'increasing=[dti]' output=verdict.json
 
+model_file is ours, LightGBM text, XGBoost JSON or ONNX. A pickle is never opened.
+increasing= and decreasing= default to the constraints in the file. features= lists the columns
+of a model that does not name them, and class= picks one class or output.
 The exit status is 0 for proved, 1 for refuted and 3 for unknown.""",
     ),
 }

@@ -1,6 +1,6 @@
 """Times the audit of 500 trees on real tables with categories and missing values.
 
-MONOREG_DATA=folder python scripts/benchmarks/bench_tree_audit.py [--tables adult] [--models xgboost]
+MONOREG_DATA=folder python scripts/benchmarks/bench_tree_audit.py [--tables ...] [--models ...]
 
 Each model that is proved then has one leaf lowered, just enough to make a fall in a small region.
 """
@@ -109,7 +109,9 @@ def report(label: str, model: Any, constraints: Constraints, x: pd.DataFrame) ->
 
 
 def main() -> None:
-    models = "lightgbm lightgbm_intermediate lightgbm_advanced xgboost xgboost_quantile sklearn_quantile"
+    models = (
+        "lightgbm lightgbm_intermediate lightgbm_advanced xgboost xgboost_quantile sklearn_quantile"
+    )
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", nargs="+", default=["adult", "loans"])
     parser.add_argument("--models", nargs="+", default=models.split())

@@ -1,6 +1,7 @@
 """The audit of an estimator or a booster: proofs where it can be read, and then the search."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,17 +11,18 @@ import torch
 from monoreg.checks.audit import audit
 from monoreg.checks.external import proving
 from monoreg.checks.external.deciding.base import Task
-from monoreg.checks.external.points import Points, for_points, resolve
+from monoreg.checks.external.points import Points, for_points, positions, resolve
 from monoreg.checks.external.reading.inputs import Unreadable
 from monoreg.checks.external.reading.outputs import Reading
 from monoreg.checks.external.scorer import Scorer
 from monoreg.checks.rounding import default_tolerance
 from monoreg.checks.search.counterexample import Counterexample
 from monoreg.checks.verdict import Audit, Method
-from monoreg.checks.wording import feature_name, listed
+from monoreg.checks.wording import listed
 from monoreg.spec.claims import AnyConstraints, Claim
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
+from monoreg.spec.shapes import Shape, feature_name
 
 _PROVERS_SHARE = 0.85
 _METHODS: list[Method] = ["structure", "bounds", "solver", "trees"]
@@ -78,7 +80,13 @@ class _Auditor:
         blocked: dict[str, list[str]] = {}
         for claim, task in self.tasks.items():
             if task.pair:
-                self.found.append(self._counterexample(claim, task.pair.rows, task.pair.outputs))
+                fields = self._shown(task.pair.rows, [claim.feature])
+                fields |= {"outputs": task.pair.outputs, "excess": task.pair.drop}
+                kind = "increasing" if claim.direction > 0 else "decreasing"
+                fields["shape"] = Shape(kind, (claim.feature,), claim.output)
+                self.found.append(
+                    Counterexample(feature=claim.feature, output=claim.output, **fields)
+                )
             elif obstacle := results[task]:
                 blocked.setdefault(obstacle, []).append(feature_name(claim.feature))
             else:
@@ -141,9 +149,7 @@ class _Auditor:
         return {task: self.readings[claim.output] for claim, task in self.tasks.items()}
 
     def _is_refuted(self, claim: Claim) -> bool:
-        plain = (
-            each for each in self.found if getattr(each, "shape", None) not in self.claims.shapes
-        )
+        plain = (each for each in self.found if each.shape not in self.claims.shapes)
         return any((each.feature, each.output) == (claim.feature, claim.output) for each in plain)
 
     def _is_open(self, claim: Claim) -> bool:
@@ -154,11 +160,7 @@ class _Auditor:
         if (budget := deadline - time.monotonic()) <= 0:
             self.obstacles.append(proving.OUT_OF_TIME)
             return False
-        shaped = {self.claims.domain.index(f) for each in self.claims.shapes for f in each.features}
-        shaped |= {
-            self.claims.domain.index(f) for each in self.claims.shapes for f, _ in each.where
-        }
-        points = Points(self.scorer, self.claims.outputs, present=shaped)
+        points = Points(self.scorer, self.claims.outputs, present=positions(self.claims))
         options: dict[str, Any] = {"seed": self.seed, "tolerance": self.tolerance, "budget": budget}
         verdict = audit(
             points, constraints, points.domain, data=points.of(self.schema.rows), **options
@@ -167,18 +169,17 @@ class _Auditor:
         if points.saw_nan:
             self.obstacles.append("the model gives NaN or infinity on some rows")
         for each in verdict.counterexamples:
-            pair = points.rows([each.before, each.after])
-            column = self.schema.columns[self.claims.domain.index(each.feature)]
-            before, after = self.schema.separate(pair)
-            values = each.values if column.labels is None else column.shown(each.values)
-            self.found.append(replace(each, before=before, after=after, values=values))
+            features = each.shape.features if each.shape else (each.feature,)
+            self.found.append(replace(each, **self._shown(points.rows(each.rows), features)))
         return bool(verdict.counterexamples)
 
-    def _counterexample(self, claim: Claim, rows: np.ndarray, outputs: Any) -> Counterexample:
-        position = self.claims.domain.index(claim.feature)
-        before, after = self.schema.separate(rows)
-        values = self.schema.columns[position].shown(rows[:, position])
-        return Counterexample(before, after, claim.feature, values, outputs, claim.output)
+    def _shown(self, rows: np.ndarray, features: Sequence[Any]) -> dict[str, Any]:
+        """The fields of a counterexample that give its rows."""
+        before, *_, after = self.schema.separate(rows)
+        places = map(self.claims.domain.index, features)
+        values = [self.schema.columns[place].shown(rows[:, place]) for place in places]
+        shown = values[0] if len(values) == 1 else tuple(zip(*values, strict=True))
+        return {"before": before, "after": after, "rows": self.schema.write(rows), "values": shown}
 
     def _scope(self) -> list[str]:
         columns, scorer = (

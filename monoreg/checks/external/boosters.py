@@ -53,35 +53,33 @@ def categorical_positions(model: Any) -> list[int]:
     return [k for k, each in enumerate(ranges) if each != "none" and not each.startswith("[")]
 
 
-def with_categories(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame with a `category` dtype for each column that had one in training.
+def category_places(model: Any, frame: pd.DataFrame) -> list[int]:
+    """The columns that the stored lists of categories belong to.
 
-    LightGBM keeps the lists of categories, but not which columns they belong to. They are those
-    that hold text or categories here, and then those that it splits as categories, and then those
-    whose values are all in one of the lists.
+    LightGBM does not keep that. They are the columns that hold text or categories here, then those
+    that it splits as categories, and then those whose values are all in one of the lists.
     """
-    stored, dtypes = stored_categories(model), list(frame.dtypes)
-    places = {k for k, dtype in enumerate(dtypes) if dtype.kind == "O"}
-    if not stored:
-        return frame
-    declared = set(categorical_positions(model))
-    listed = {k for k in range(len(dtypes)) if any(_among(frame.iloc[:, k], c) for c in stored)}
-    candidates = (places, places | declared, places | (declared & listed), places | listed)
-    chosen = next((sorted(each) for each in candidates if len(each) == len(stored)), None)
-    if chosen is None:
-        raise InputError(
-            f"The model was trained on {len(stored)} columns of categories, but these rows have "
-            f"text or categories in {[frame.columns[k] for k in sorted(places)]}. Give each column "
-            "the type that it had in training."
-        )
-    frame = frame.copy()
-    for place, names in zip(chosen, stored, strict=True):
-        if dtypes[place] != "category":
-            cells = frame.iloc[:, place]
-            unseen = [each for each in cells.dropna().unique() if each not in set(names)]
+    stored, declared = stored_categories(model), set(categorical_positions(model))
+    if library(model) == "xgboost":
+        return sorted(declared)
+    columns = [cells.dropna() for _, cells in frame.items()]
+    text = {k for k, cells in enumerate(columns) if cells.dtype.kind == "O"}
+    listed = {k for k, cells in enumerate(columns) if any(cells.isin(c).all() for c in stored)}
+    for places in (text, text | declared, text | (declared & listed), text | listed):
+        if len(places) == len(stored):
+            return sorted(places)
+    raise InputError(
+        f"The model was trained on {len(stored)} columns of categories, but these rows have text "
+        f"or categories in {frame.columns[sorted(text)].tolist()}. Give each column the type that "
+        "it had in training."
+    )
+
+
+def with_categories(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with a `category` dtype for each column that had one in training."""
+    stored, frame = stored_categories(model), frame.copy()
+    for place, names in zip(category_places(model, frame) if stored else (), stored, strict=True):
+        if (cells := frame.iloc[:, place]).dtype != "category":
+            unseen = cells[cells.notna() & ~cells.isin(names)].unique()
             frame.isetitem(place, pd.Categorical(cells, categories=[*names, *unseen]))
     return frame
-
-
-def _among(cells: pd.Series, names: list[Any]) -> bool:
-    return bool(cells.dropna().isin(names).all())

@@ -87,6 +87,12 @@ def resolve(scorer: Scorer, constraints: AnyConstraints) -> Claims:
     return claims
 
 
+def positions(claims: Claims) -> set[int]:
+    """The columns that a shape or its `where` is about. A missing value says nothing of those."""
+    features = [f for shape in claims.shapes for f in (*shape.features, *dict(shape.where))]
+    return set(map(claims.domain.index, features))
+
+
 def for_points(constraints: AnyConstraints) -> AnyConstraints:
     """The constraints, without the number of columns that `from_directions` notes."""
     if isinstance(constraints, Mapping):

@@ -113,7 +113,7 @@ class Scorer:
         return "the prediction" if self.method == "predict" and self.plain else "the output"
 
     def _schema(self, domain: Domain | None, tables: Sequence[Any]) -> tuple[Schema, list[int]]:
-        names, width = _inputs(self.model)
+        names, width = stored_inputs(self.model)
         if domain is not None:
             if not isinstance(domain, Domain) or domain.layout:
                 raise InputError(
@@ -175,7 +175,7 @@ def _method(model: Any) -> tuple[Any, str]:
     return model, next(name for name in _METHODS[0 if scored else 2 :] if hasattr(model, name))
 
 
-def _inputs(model: Any) -> tuple[list[str] | None, int | None]:
+def stored_inputs(model: Any) -> tuple[list[str] | None, int | None]:
     """The names and the number of the columns that a model was trained on, if it tells."""
     if boosters.library(model):
         return boosters.stored_names(model)

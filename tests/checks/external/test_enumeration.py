@@ -13,7 +13,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegresso
 from monoreg import Constraints, audit
 from monoreg.checks.external.deciding.base import Task
 
-# Numbers are whole in training, so every threshold is at one or halfway, and quarters meet each cell.
+# Numbers are whole in training, so each threshold is at one or halfway: quarters meet every cell.
 AXES = {
     "a": [*np.arange(0, 4.1, 0.25), np.nan],
     "b": [*np.arange(-1, 2.1, 0.25), np.nan],

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from torch import nn
 from monoreg.checks.external import class_name
 from monoreg.checks.external.deciding.linear import Linear
 from monoreg.checks.external.deciding.networks import Network, dense_layer
+from monoreg.checks.external.deciding.own import Own
 from monoreg.checks.external.reading import ensembles
 from monoreg.checks.external.reading.inputs import Inputs, Unreadable, dense
+from monoreg.checks.external.reading.onnx_outputs import read_onnx
 from monoreg.checks.external.reading.outputs import Reading, Wanted, linked, weighted
 from monoreg.checks.external.reading.steps import (
     MONOTONE_FUNCTIONS,
@@ -21,6 +24,7 @@ from monoreg.checks.external.reading.steps import (
     read_step,
     sized,
 )
+from monoreg.checks.external.scorer import Scorer
 
 Reader = Callable[[Any, Inputs, Wanted], Reading]
 
@@ -36,7 +40,7 @@ def read_estimator(model: Any, inputs: Inputs, wanted: Wanted, label: str = "") 
     reader = _linear if name and is_linear and hasattr(model, "coef_") else _READERS.get(name)
     if reader is None:
         raise Unreadable(f"{describe(model, label)} is not understood")
-    if is_classifier_of_labels(model, wanted):
+    if wanted.method == "predict" and hasattr(model, "classes_"):
         raise Unreadable(f"{describe(model, label)} gives labels, not scores")
     width = model.num_feature() if name == "lightgbm.Booster" else None
     width = model.num_features() if name == "xgboost.Booster" else width
@@ -44,9 +48,10 @@ def read_estimator(model: Any, inputs: Inputs, wanted: Wanted, label: str = "") 
     return reader(model, Inputs(inputs.schema, features, inputs.compute), wanted)
 
 
-def is_classifier_of_labels(model: Any, wanted: Wanted) -> bool:
-    """Whether the wanted output is a classifier's label."""
-    return wanted.method == "predict" and hasattr(model, "classes_")
+def note_categories(scorer: Scorer) -> None:
+    """Keeps the columns that the model encodes to their levels, as far as it can be read."""
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        read_estimator(scorer.model, Inputs.raw(scorer.schema), Wanted(scorer.method, 0))
 
 
 def _pipeline(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
@@ -136,6 +141,14 @@ def _boosted_trees(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
     return ensembles.read_lightgbm(model.booster, rounded, wanted)
 
 
+def _own(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
+    if len(model.fitted_.output_names) > 1 or wanted.method == "decision_function":
+        raise Unreadable(f"{describe(model)} is read only for its one `response`")
+    reading = linked(Own(inputs, model), 1, "identity", Wanted("predict", 0))
+    negative = is_classifier(model) and model.classes_[wanted.index] != model.positive_class_
+    return reading.complement() if negative else reading
+
+
 def _named(package: str, reader: Reader, *names: str) -> dict[str, Reader]:
     """A reader for some classes. A name that ends in * has a regressor and a classifier."""
     ends = ("Regressor", "Classifier")
@@ -160,5 +173,7 @@ _READERS = {
     "sklearn.Pipeline": _pipeline,
     "sklearn.CalibratedClassifierCV": _calibrated,
     "sklearn.TransformedTargetRegressor": _transformed_target,
+    **_named("monoreg", _own, "Monotone*"),
+    **_named("monoreg", read_onnx, "OnnxModel", "OnnxClassifier"),
     "monoreg.BoostedTrees": _boosted_trees,
 }

@@ -121,7 +121,7 @@ def _function(step: Any, features: Features, schema: Schema, label: str) -> Feat
 
 def _imputer(step: Any, features: Features, schema: Schema, label: str) -> Features:
     marked = [
-        _marked(each, step.missing_values, schema, describe(step, label)) for each in features
+        filled_in(each, step.missing_values, schema, describe(step, label)) for each in features
     ]
     # A column that had no value to learn from is dropped.
     kept = step.keep_empty_features | ~pd.isna(step.statistics_)
@@ -134,7 +134,7 @@ def _imputer(step: Any, features: Features, schema: Schema, label: str) -> Featu
 
 def _indicator(step: Any, features: Features, schema: Schema, label: str) -> Features:
     name = describe(step, label)
-    marked = [_marked(features[k], step.missing_values, schema, name) for k in step.features_]
+    marked = [filled_in(features[k], step.missing_values, schema, name) for k in step.features_]
     # A logarithm can turn a number into NaN.
     numbers = [features[k].form == Form.MONOTONE for k in step.features_]
     return [
@@ -143,7 +143,7 @@ def _indicator(step: Any, features: Features, schema: Schema, label: str) -> Fea
     ]
 
 
-def _marked(feature: Feature, mark: Any, schema: Schema, step: str) -> Feature:
+def filled_in(feature: Feature, mark: Any, schema: Schema, step: str) -> Feature:
     """A feature after its cells that equal `mark` have been filled in."""
     if feature.form == Form.UNKNOWN or (pd.isna(mark) and feature.form != Form.MONOTONE):
         return feature
