@@ -29,6 +29,7 @@ from monoreg.models.fitting.fitted import FittedModel
 from monoreg.models.fitting.per_output import PerOutput
 from monoreg.spec.claims import Claim
 from monoreg.spec.constraints import Constraints
+from monoreg.spec.shapes import Shape
 
 if TYPE_CHECKING:
     from monoreg.models.estimators.base import MonotoneEstimator
@@ -177,27 +178,38 @@ def _confirmed(
     estimator: MonotoneEstimator, raw: RawRows, found: tuple[Counterexample, ...], least: float
 ) -> tuple[Counterexample, ...]:
     """Those counterexamples that the estimator's own predictions confirm, worst first."""
-    confirmed = []
+    confirmed, names = [], raw.encoding.names
     for each in found:
-        names = raw.encoding.names
         position = names.index(each.feature) if isinstance(each.feature, str) else each.feature
-        column, pair = raw.encoding.columns[position], np.stack([each.before, each.after])
-        if not column.in_order(raw.codes(pair)[:, position].numpy()).all():
-            continue
-        frame = raw.frame(pair)
-        before, after = _scores(estimator, frame).reshape(2, -1)[:, each.output or 0].tolist()
-        if column.direction * (before - after) > least:
+        column, points = raw.encoding.columns[position], raw.rounded(each.rows)
+        frame, codes = raw.frame(points), raw.codes(points)[:, position].numpy()
+        scores = _scores(estimator, frame).reshape(len(frame), -1)[:, each.output or 0]
+        excess = _excess(column, scores)
+        if excess > least and column.in_order(codes).all():
             rows = frame.astype(object) if frame.dtypes.nunique() > 1 else frame
-            values = _shown(column, pair[:, position])
             output = None if each.output is None else estimator.fitted_.output_names[each.output]
             confirmed.append(
                 Counterexample(
-                    rows.iloc[0], rows.iloc[1], column.name, values, (before, after), output
+                    *(rows.iloc[0], rows.iloc[-1], column.name),
+                    *(_shown(column, codes), tuple(scores.tolist()), output),
+                    rows=frame,
+                    shape=column.shape and Shape(column.shape, (column.name,)),
+                    excess=excess,
                 )
             )
     return tuple(sorted(confirmed, key=lambda each: -each.drop))
 
 
+def _excess(column: Column, scores: np.ndarray) -> float:
+    """How far the scores of rows that rise in this column are from keeping its constraint."""
+    if column.shape is None:
+        return float(column.direction * (scores[0] - scores[1]))
+    first, middle, last = scores if column.shape == "valley" else -scores
+    return float(middle - max(first, last))
+
+
 def _shown(column: Column, codes: Any) -> tuple[Any, ...]:
     cells = column.write(np.asarray(codes, dtype=float))
+    if isinstance(column, Number) and column.holds == "booleans":
+        cells = cells.astype(bool)
     return tuple((cells.astype(str) if isinstance(column, Date) else cells).tolist())

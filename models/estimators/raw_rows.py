@@ -13,6 +13,8 @@ from monoreg.models.fitting.fitted import FittedModel
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
 
+_MOST_LEVELS = 1000  # A wider column of integers is searched as reals, and rounded afterwards.
+
 
 class RawRows:
     """A point holds each column's code, and then a state for each number that can leave its order.
@@ -27,18 +29,22 @@ class RawRows:
             for j, c in enumerate(columns)
             if isinstance(c, Number) and (c.flags_missing or c.special)
         }
-        self.are_inputs = not self.states and all(
-            type(c) is Number and (c.offset, c.scale, c.shape) == (0, 1, None) for c in columns
-        )
         ends = [
             (c.low, c.high) if isinstance(c, Number) else (0, len(c.levels) - 1) for c in columns
         ]
         ends += [(0, len(codes)) for codes in self.states.values()]
+        self.whole = [not isinstance(c, Number) or c.holds != "reals" for c in columns]
+        self.whole += [True] * len(self.states)
         levels = {
-            j: range(int(high) + 1)
-            for j, (_, high) in enumerate(ends)
-            if j >= len(columns) or isinstance(columns[j], Category | Ordered)
+            j: range(int(low), int(high) + 1)
+            for j, (low, high) in enumerate(ends)
+            if j >= len(columns)
+            or isinstance(columns[j], Category | Ordered)
+            or (self.whole[j] and high - low < _MOST_LEVELS)
         }
+        self.are_inputs = not levels and all(
+            type(c) is Number and (c.offset, c.scale, c.shape) == (0, 1, None) for c in columns
+        )
         self.domain = Domain(*zip(*ends, strict=True), discrete=levels)
         self.constraints = Constraints(
             increasing=[j for j, c in enumerate(columns) if c.direction > 0],
@@ -70,7 +76,16 @@ class RawRows:
 
     def frame(self, points: np.ndarray) -> pd.DataFrame:
         """The raw rows that points stand for."""
-        return self.encoding.write(self.codes(points).numpy())
+        frame = self.encoding.write(self.codes(points).numpy())
+        for column in self.encoding.columns:
+            if isinstance(column, Number) and column.holds == "booleans":
+                frame[column.name] = frame[column.name].map({0: False, 1: True})
+        return frame
+
+    def rounded(self, points: Any) -> np.ndarray:
+        """The nearest points whose values their columns can hold."""
+        points = np.asarray(points, dtype=np.float64)
+        return np.where(self.whole, points.round(), points)
 
 
 class OnRawRows(nn.Module):

@@ -41,7 +41,7 @@ class Number:
     where it could not hold them.
 
     A ``shape``, "valley" or "peak", gives two monotone values: the number up to ``turn``, and
-    the number from there on.
+    the number from there on. ``holds`` is "booleans", "integers" or "reals": what training had.
     """
 
     kind: ClassVar[str] = "number"
@@ -53,6 +53,7 @@ class Number:
     offset: float
     flags_missing: bool
     scale: float = field(default=1.0, kw_only=True)
+    holds: str = field(default="reals", kw_only=True)
     shape: str | None = field(default=None, kw_only=True)
     turn: float | None = field(default=None, kw_only=True)
     special: list[float] = field(default_factory=list, kw_only=True)

@@ -113,10 +113,17 @@ def _fit_range(column: N, cells: pd.Series, weight: np.ndarray) -> N:
         fill=fill,
         offset=fill if abs(fill) > 1e3 * (high - low) > 0 else 0.0,
         scale=2.0 ** min(-exponent, 1023) if not -20 <= exponent <= 40 else 1.0,
+        holds=_holds(cells, values),
         flags_missing=bool(np.isnan(codes).any()),
         turn=fill if column.shape else None,
         unseen=unseen,
     )
+
+
+def _holds(cells: pd.Series, values: np.ndarray) -> str:
+    if types.infer_dtype(cells) == "boolean":
+        return "booleans"
+    return "integers" if (values == values.round()).all() else "reals"
 
 
 def _fit_number(kind: type[N], cells: pd.Series, declared: Declared, weight: np.ndarray) -> N:

@@ -8,6 +8,7 @@ from messy_table import CONSTRAINTS, GRADES, loans, quick
 
 from monoreg import audit
 from monoreg.models import MLP, BoostedTrees, MonotoneClassifier, MonotoneRegressor
+from monoreg.training import Trainer
 
 FRAME, RISK = loans()
 
@@ -74,3 +75,33 @@ def test_a_changed_predict_is_audited_as_it_is():
     model.predict = model.response
     result = audit(model, budget=0.5)
     assert result.status == "unknown" and "is not monoreg's own" in str(result)
+
+
+def two_bumps(constraints, domain):
+    """A network whose first input, over 0 to 1, falls in the middle and ends higher."""
+    network = torch.nn.Sequential(
+        torch.nn.Linear(len(domain), 2), torch.nn.ReLU(), torch.nn.Linear(2, 1)
+    )
+    for weight in network.parameters():
+        weight.data.zero_()
+    network[0].weight.data[:, 0] = 1
+    network[0].bias.data[1] = -0.5
+    network[2].weight.data[0] = torch.tensor([-1, 3])
+    return network
+
+
+def test_a_counterexample_has_values_that_its_column_can_hold():
+    frame = pd.DataFrame({"late": [False, True] * 20})
+    options = {"model": two_bumps, "trainer": Trainer(lr=0, epochs=1)}
+    rising = MonotoneRegressor(increasing=["late"], **options).fit(frame, frame.late)
+    assert audit(rising, budget=1).status == "unknown"
+    falling = MonotoneRegressor(decreasing=["late"], **options).fit(frame, frame.late)
+    assert "from False to True" in str(audit(falling, budget=1))
+
+
+def test_a_broken_peak_is_refuted_by_three_raw_rows():
+    frame = pd.DataFrame({"age": np.linspace(0, 1, 100)})
+    model = MonotoneRegressor(peak=["age"], model=two_bumps, trainer=Trainer(lr=0, epochs=1))
+    worst = audit(model.fit(frame, frame.age), budget=2).counterexamples[0]
+    first, middle, last = model.predict(worst.rows)
+    assert worst.shape.kind == "peak" and min(first, last) - middle == pytest.approx(worst.drop)
