@@ -55,7 +55,7 @@ def audit_estimator(
     replaced = _replaced(estimator, _SCORING) + _replaced(fitted, _FITTED_SCORING)
     if replaced := replaced + _replaced(fitted.objective, ("linear", "link")):
         result = search(lambda x: _scores(estimator, raw.frame(x)), budget)
-        result = replace(result, obstacles=(f"{replaced[0]} is not monoreg's own",))
+        result = replace(result, obstacles=(f"{replaced[0]} is not monoreg's own",), advice=())
     else:
         leaves, scale = _leaves(fitted.predictor, fitted.objective.width), fitted.objective.scale
         networks = all(isinstance(leaf, nn.Module) for leaf, _ in leaves)
@@ -70,7 +70,7 @@ def audit_estimator(
             again = search(model, share)
             tried = (*result.tried, f"{again.tried[-1]} among raw rows")
             status = "refuted" if again.status == "refuted" else "unknown"
-            kept = {"obstacles": result.obstacles, "advice": result.advice, "proved": result.proved}
+            kept = {k: getattr(result, k) for k in ("obstacles", "advice", "proved", "share")}
             result = replace(again, status=status, method="search", tried=tried, **kept)
         result = replace(result, proved=_proved_columns(fitted, result.proved))
     found = _confirmed(estimator, raw, result.counterexamples, tolerance or 0.0)
@@ -79,6 +79,8 @@ def audit_estimator(
         result,
         status="unknown" if result.status == "refuted" and not found else result.status,
         claims=tuple(Claim(c.name, c.direction) for c in columns if c.direction),
+        shapes=tuple(Shape(c.shape, (c.name,)) for c in columns if c.shape),
+        share={name: each for name, each in result.share.items() if name in fitted.encoding.names},
         box={c.name: _shown(c, [c.low, c.high]) for c in numbers},
         levels={},
         everywhere=result.status == "proved",
@@ -86,7 +88,7 @@ def audit_estimator(
         counterexamples=found,
         seconds=time.monotonic() - started,
         subject=fitted.subject,
-        scope=(*result.scope, *_scope(numbers, result.status == "proved")),
+        scope=tuple(_scope(numbers, result.status == "proved")),
     )
 
 
@@ -117,19 +119,23 @@ def _audit_leaves(
         each = _for_each_output(constraints, width)
         verdict = audit(leaf, each, domain, budget=left, **options)
         if verdict.status != "proved":
-            return verdict if len(leaves) == width == 1 else replace(verdict, proved=())
+            return verdict if len(leaves) == width == 1 else replace(verdict, proved=(), share={})
         verdicts.append(verdict)
     tried = tuple(dict.fromkeys(step for each in verdicts for step in each.tried))
     strongest = next((each for each in verdicts if each.method != "structure"), verdicts[0])
     return replace(strongest, tried=tried)
 
 
-def _proved_columns(fitted: FittedModel, proved: tuple[Claim, ...]) -> tuple[Claim, ...]:
-    """The raw columns' claims, from those of the inputs."""
-    domain, inputs = fitted.encoding.domain, fitted.encoding.inputs
-    names = {inputs[domain.index(claim.feature)].column for claim in proved}
-    columns = fitted.encoding.columns
-    return tuple(Claim(c.name, c.direction) for c in columns if c.direction and c.name in names)
+def _proved_columns(fitted: FittedModel, proved: tuple[Any, ...]) -> tuple[Claim | Shape, ...]:
+    """The constraints of the raw columns whose constrained inputs are all proved."""
+    domain, inputs = fitted.encoding.domain, enumerate(fitted.encoding.inputs)
+    done = {domain.index(claim.feature) for claim in proved}
+    left = {each.column for position, each in inputs if each.direction and position not in done}
+    return tuple(
+        Shape(c.shape, (c.name,)) if c.shape else Claim(c.name, c.direction)
+        for c in fitted.encoding.columns
+        if (c.direction or c.shape) and c.name not in left
+    )
 
 
 def _scope(numbers: list[Number], proved: bool) -> list[str]:
