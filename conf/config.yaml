@@ -19,6 +19,8 @@ output_dir: outputs
 # What `compare` sweeps: these methods, each with this many seeds from `seed` on.
 methods: [unconstrained, random, train, mixup, dln]
 seeds: 5
+# The method that the report subtracts from the others, seed by seed. By default the first.
+baseline: null
 
 hydra:
   output_subdir: null

@@ -4,7 +4,16 @@ target: ???
 increasing: []
 decreasing: []
 ordered: null         # {grade: [A, B, C]}: the score rises along each list
+valley: []            # the score falls and then rises
+peak: []              # the score rises and then falls
+special: null         # {late: [96, 98]}: codes that stand outside a column's order
 positive_class: null  # the class that the constraints are about; required for text labels
+classes: null         # [low, mid, high]: ordered classes, lowest first
+loss: null            # of a regression: squared, absolute, quantile, poisson, gamma or tweedie
+quantile: null        # for loss=quantile: 0.9, or [0.1, 0.5, 0.9]
+power: null           # for loss=tweedie: between 1 and 2
+exposure: null        # the column that the prediction is proportional to
+weight: null          # the column of row weights
 task: auto            # or classification, regression
 drop: []              # columns to leave out
 text: []              # columns to read as labels although they look like numbers
@@ -13,6 +22,8 @@ dates: null           # day_first, month_first or year_first, for a file whose d
 encoding: null        # for text that is not UTF-8, UTF-16 or Windows-1252
 sheet: null           # for a workbook in which several sheets have the columns
 missing: []           # further marks for a missing value, such as -999
+groups: null          # rows that share this column's value stay in one split
+time: null            # the latest rows by this column are the test rows
 validation: 0.16
 test: 0.2
 seed: 0

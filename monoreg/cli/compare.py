@@ -6,6 +6,7 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
+from monoreg.arguments import check_choice
 from monoreg.errors import InputError
 from monoreg.experiments.running.configs import Configs, lines, parse, unknown_key
 from monoreg.experiments.running.launching import Launcher
@@ -35,6 +36,8 @@ def compare(overrides: Sequence[str], config_dir: str | None = None) -> int:
         keys = {each.key_or_group for each in given}
         given = [each for each in parse(preset) if each.key_or_group not in keys] + given
         variants = _per_method(configs, given, master.methods)
+        if master.baseline is not None:
+            check_choice("baseline", str(master.baseline).partition(" ")[0], master.methods)
         runner = checked_runner(configs, master, variants)
         seeds = parse([f"seed={seed}" for seed in _seeds(master)])
         jobs = [lines([*variant, seed]) for variant in variants for seed in seeds]
@@ -43,7 +46,7 @@ def compare(overrides: Sequence[str], config_dir: str | None = None) -> int:
 
 def _about_the_sweep(override: Override, configs: Configs) -> bool:
     top = override.key_or_group.partition(".")[0]
-    plain = top in ("methods", "seeds", "seed", "output_dir", "logger")
+    plain = top in ("methods", "seeds", "baseline", "seed", "output_dir", "logger")
     return plain or override.is_hydra_override() or override.key_or_group in configs.groups
 
 

@@ -58,7 +58,7 @@ class ModelInput:
             else "number"
             for each in columns
         }
-        stored = getattr(model.fitted_, "reading", None) or {}
+        stored = model.fitted_.reading or {}
         options, verbatim = FileOptions(**file_options(given)), stored.get("verbatim", ())
         self.reader = Reader(given["input"], list(self.kinds), options, levels, verbatim, stored)
         self.file = self.reader.file

@@ -24,8 +24,12 @@ _VERBS = {
         """examples:
   monoreg train data=compas method=mixup seed=0 output_dir=out
   monoreg train data=table data.path=loans.csv data.target=default 'data.increasing=[debt]'
+  monoreg train data=table data.path=policies.xlsx data.target=claims data.loss=poisson \\
+      data.exposure=years 'data.valley=[age]'
   monoreg train -m data=adult method=dln,mixup 'seed=range(20)' hydra/launcher=joblib
-  monoreg train experiment=vae""",
+  monoreg train experiment=vae
+
+monoreg train data=table --show lists the keys for your own file.""",
     ),
     "compare": _Verb(
         "train several methods over several seeds, and report them side by side",
@@ -35,13 +39,20 @@ _VERBS = {
 Run it again to do only what is missing. The exit status is 1 if a run failed.""",
     ),
     "report": _Verb(
-        "write report.html and results.csv again from the stored runs",
-        "example:\n  monoreg report output_dir=out",
+        "write the report, its LaTeX and its SVG again from the stored runs",
+        """example:
+  monoreg report output_dir=out baseline=mixup
+
+baseline is the method that is subtracted from the others, seed by seed.""",
     ),
     "predict": _Verb(
         "add a prediction column to a table",
         """example:
-  monoreg predict model_file=out/model.safetensors input=new.csv output=scores.csv""",
+  monoreg predict model_file=out/model.safetensors input=new.csv output=scores.csv reasons=4
+
+reasons=N adds the columns that worsen each row's prediction most. adverse=high (the default)
+or adverse=low says which way is worse. For a file that can be read in two ways: decimal, dates,
+encoding, sheet, missing.""",
     ),
     "audit": _Verb(
         "prove or refute that a saved model keeps its constraints",

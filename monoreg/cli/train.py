@@ -12,10 +12,12 @@ from monoreg.errors import InputError
 from monoreg.experiments.running import launching
 from monoreg.experiments.running.configs import Configs, parse, unknown_key
 from monoreg.experiments.running.runner import Runner
+from monoreg.experiments.running.store import VALIDATION
 from monoreg.experiments.running.sweeps import (
     checked_runner,
     expand,
     jobs_at_once,
+    print_reading,
     refuse_keys,
     run_sweep,
     summarise,
@@ -39,6 +41,8 @@ def train(
     sweep = next((each for each in given if each.is_sweep_override()), None)
     if sweep is not None and not multirun:
         raise InputError(f"{sweep.input_line} asks for several runs. Add -m, or quote the value.")
+    if not multirun:
+        refuse_keys(given, {"baseline": "Use compare or report."})
     with Configs.opened(config_dir) as configs:
         configs.check_choices(given)
         jobs = expand(given, only=configs.groups)
@@ -58,13 +62,20 @@ def _single(config: DictConfig) -> int:
         runner = Runner.at(config.output_dir)
         try:
             run, data = runner.prepare(config, config.hydra)
-            run, model = runner.execute(run, config, data)
+            if ranks.rank() == 0:
+                print_reading(data)
+            run, outcome = runner.execute(run, config, data)
         finally:
             runner.close()
         if ranks.rank() != 0:
             return 0
-    runner.store.publish(run)
-    summarise(runner.store, [runner.review(run, config, data, model)], config.logger)
+    try:
+        run = runner.review(run, config, data, outcome)
+    finally:
+        runner.store.publish(run)
+    summarise(runner.store, [run], config.logger, export=False)
+    if runner.store.file(run, VALIDATION).exists():
+        print(f"Validation report: {runner.store.root / VALIDATION}")
     return 0
 
 

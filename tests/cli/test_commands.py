@@ -17,7 +17,7 @@ from monoreg.models import AutoLatticeNetwork
 
 QUICK = ("trainer.max_steps=10", "logger=none", "experiment.audit_seconds=0.3")
 COLUMNS = """data method seed metric validation test rho_random rho_train rho_test status parameters
-    seconds model penalty overrides run error"""
+    seconds model penalty overrides run error best_step"""
 
 
 def results():
@@ -34,6 +34,7 @@ def test_compare_sets_soft_beside_hard(monoreg_cli):
         == np.repeat(["unconstrained", "random", "train", "mixup", "dln"], 2).tolist()
     )
     assert (rows.query("method == 'dln'").filter(like="rho") == 0).all(axis=None)
+    assert set(rows.best_step) == {10}
     assert set(rows.query("method == 'dln'").status) == {"proved"}
     assert set(rows.query("method == 'unconstrained'").status) == {"refuted"}
     assert re.search(r"^dln +2 +[\d.]+ ± [\d.]+ +0 +0 +0 +proved", out, re.MULTILINE)
@@ -88,6 +89,7 @@ def test_a_strangers_file_is_not_overwritten(monoreg_cli):
         ("train seeds=5", "compare"),
         ("train +model.colour=red", "colour"),
         ("train +loss=poisson", "Nothing reads the setting 'loss'"),
+        ("compare baseline=mixpu", "Unknown baseline 'mixpu'"),
         ("compare +lr=0.1", "Did you mean 'trainer.lr'"),
         ("train -m ++experiment.beta=1,2", "Nothing reads the setting 'experiment.beta'"),
         ("train experiment=vae +experiment.audit_seconds=1", "Nothing reads"),
@@ -132,6 +134,8 @@ def test_wrong_way_stretches_follow_the_direction():
     curve = {"y": [[0, 1, 1 - 1e-9, 0.5]]}
     assert wrong_steps({**curve, "direction": 1}).tolist() == [[False, False, True]]
     assert wrong_steps({**curve, "direction": -1}).tolist() == [[True, False, False]]
+    valley = {"y": [[3, 4, 1, 2, 1.5]], "direction": 0, "shape": "valley"}
+    assert wrong_steps(valley).tolist() == [[True, False, False, True]]
 
 
 def wandb_records(path):

@@ -61,6 +61,8 @@ def test_the_report_has_what_a_reviewer_needs_and_names_stay_text(trained):
     ):
         assert part in page
     assert "<script" not in page
+    validation = (trained / "validation.html").read_text()
+    assert all(part in validation and part in page for part in ("Gini", "GLM", "60 test"))
 
 
 def test_predict_adds_the_positive_class_probability(monoreg_cli, trained):
@@ -104,6 +106,27 @@ def test_predict_does_not_write_over_its_input(monoreg_cli, trained):
     LOANS.to_csv("out.csv", index=False)
     assert predict(monoreg_cli, trained, "out.csv")[0] == 2
     assert "prediction" not in pd.read_csv("out.csv")
+
+
+def test_columns_that_the_model_does_not_read_come_out_as_they_went_in(monoreg_cli, trained):
+    others = {"account": ["12.345.678", "1.100", " 007"], "sum": ["-1,50", "NULL", "1e3"]}
+    LOANS[:3].assign(**others).to_csv("a.csv", index=False, sep=";", decimal=",")
+    assert predict(monoreg_cli, trained, "a.csv")[0] == 0
+    written = pd.read_csv("out.csv", dtype=str, keep_default_na=False)
+    assert written[list(others)].to_dict("list") == others
+    LOANS[:2].assign(id=pd.array([2**53 + 1, None], "Int64")).to_parquet("a.parquet")
+    assert predict(monoreg_cli, trained, "a.parquet")[0] == 0
+    assert pd.read_csv("out.csv", dtype=str).id.fillna("").tolist() == [str(2**53 + 1), ""]
+
+
+def test_drift_is_judged_on_the_whole_file_and_told_once(monoreg_cli, trained, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK", 2000)
+    for rows, warned in ((100, 0), (200, 1)):
+        far = LOANS.debt.mask(LOANS.index < rows, 1e9 + LOANS.debt)
+        LOANS.assign(debt=far, note=["new", "fine", "fine"] * 100).to_csv("a.csv", index=False)
+        err = predict(monoreg_cli, trained, "a.csv")[2]
+        assert err.count("Most of column 'debt' lies outside") == warned
+        assert err.count("did not see") == 1
 
 
 def test_the_exit_status_of_audit_gates_a_release(monoreg_cli, trained):

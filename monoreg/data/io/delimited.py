@@ -23,7 +23,7 @@ from monoreg.errors import InputError
 MAX_CELL, MAX_ROW = 131_072, 2**24  # characters
 _BLOCK = 2**22  # characters
 _SEPARATORS = ",;\t|"
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 _END = "\x1eend of block"
 
 
@@ -45,6 +45,8 @@ class Delimited:
                 include_encodings=[*_UNICODE, code_page],
                 no_match_encoding=code_page,
             ).get("encoding")
+        if self.encoding == "ascii":  # as far as was looked at
+            self.encoding = "utf-8"
         if self.encoding is None:
             raise InputError(f"{path} is not text. Give a CSV, TSV, Parquet or Excel file.")
         with self._open("rt") as file:

@@ -8,7 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter
 
-from monoreg.experiments.reporting.summary import RATES, Group, Section
+from monoreg.experiments.reporting.summary import RATES, Group, Section, score_name
+from monoreg.experiments.reporting.swept import Sweep
+from monoreg.experiments.running.store import Run
 
 _WRONG, _CURVE = "#d62728", "#46647f"
 _MARKERS = "osD^vP*X"
@@ -19,9 +21,7 @@ _TOLERANCE = 1e-6
 
 def trade_off(section: Section) -> Figure:
     """Test score against each violation rate: small marks for seeds, a large one their mean."""
-    figure = Figure(figsize=(10.5, 3.2), layout="constrained")
-    panels = figure.subplots(1, len(RATES), sharey=True)
-    name, scale = _score_axis(section)
+    figure, panels, scale = _score_against_rates(section.first)
     for panel, rate in zip(panels, RATES, strict=True):
         for place, group in enumerate(section.groups):
             rates = [100 * run.metrics[rate] for run in group.runs]
@@ -29,22 +29,48 @@ def trade_off(section: Section) -> Figure:
             panel.plot(rates, scores, ls="", ms=3, alpha=0.45, **_style(place))
             mean = np.mean(rates), np.mean(scores)
             panel.plot(*mean, ls="", ms=9, mec="white", label=group.label, **_style(place))
-        _rate_axis(panel, "x")
-        panel.set_xlabel(f"% of {_PLACES[rate]} that violate")
-        panel.grid(alpha=0.25)
-    panels[0].set_ylabel(name)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
 
 
-def responses(groups: Sequence[Group], feature: int) -> Figure:
+def along_key(sweep: Sweep) -> Figure:
+    """Test score against each violation rate, with a line through the values of a swept key."""
+    figure, panels, scale = _score_against_rates(sweep.first)
+    for panel, rate in zip(panels, RATES, strict=True):
+        for place, (label, points) in enumerate(sweep.lines.items()):
+            rates = [100 * group.interval(rate)[0] for _, group in points]
+            scores, margins = scale * np.array([group.interval("test") for _, group in points]).T
+            panel.errorbar(rates, scores, margins, ms=5, lw=1.2, label=label, **_style(place))
+            for (value, _), x, y in zip(points, rates, scores, strict=True):
+                text = f"{value:g}" if isinstance(value, float) else str(value)
+                panel.annotate(text, (x, y), (5, 4), textcoords="offset points", fontsize=8)
+    handles = panels[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside right center", frameon=False, title=f"by {sweep.key}")
+    return figure
+
+
+def _score_against_rates(run: Run) -> tuple[Figure, Any, int]:
+    figure = Figure(figsize=(10.5, 3.2), layout="constrained")
+    panels = figure.subplots(1, len(RATES), sharey=True)
+    for panel, rate in zip(panels, RATES, strict=True):
+        _rate_axis(panel, "x")
+        panel.set_xlabel(f"% of {_PLACES[rate]} that violate")
+        panel.grid(alpha=0.25)
+    name, scale = _score_axis(run)
+    panels[0].set_ylabel(name)
+    return figure, panels, scale
+
+
+def responses(groups: Sequence[Group], feature: str) -> Figure:
     """One constrained feature's curves under each method, with wrong-way stretches in red."""
     rows = -(-len(groups) // 6)
     columns = -(-len(groups) // rows)
     figure = Figure(figsize=(0.7 + 2.1 * max(columns, 2), 2.3 * rows), layout="constrained")
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
     for panel, group in zip(panels, groups, strict=False):
-        _draw_curves(panel, group.runs[0].details["curves"][feature])
+        for curve in group.runs[0].details["curves"]:
+            if curve["feature"] == feature:
+                _draw_curves(panel, curve)
         panel.set_title(group.label, fontsize=10)
     for panel in panels[len(groups) :]:
         panel.set_axis_off()
@@ -56,7 +82,7 @@ def trend(sections: Sequence[Section], key: str) -> Figure:
     """Test score and violation rates as the data's setting `key` grows."""
     figure = Figure(figsize=(11, 3.2), layout="constrained")
     panels = figure.subplots(1, 1 + len(RATES))
-    name, scale = _score_axis(sections[0])
+    name, scale = _score_axis(sections[0].first)
     axes = [
         ("test", name, scale),
         *((rate, f"% of {_PLACES[rate]} that violate", 100) for rate in RATES),
@@ -82,8 +108,12 @@ def trend(sections: Sequence[Section], key: str) -> Figure:
 
 def wrong_steps(curve: dict[str, Any]) -> np.ndarray:
     """For each row and each step along the curve, whether the response goes the wrong way."""
-    y = np.array(curve["y"])
-    return curve["direction"] * np.diff(y) < -_TOLERANCE * np.abs(y).max()
+    y, direction = np.array(curve["y"]), curve["direction"]
+    if curve.get("shape"):
+        last = 1 if curve["shape"] == "valley" else -1
+        turns = (last * y).argmin(axis=1, keepdims=True)
+        direction = np.where(np.arange(y.shape[1] - 1) < turns, -last, last)
+    return direction * np.diff(y) < -_TOLERANCE * np.abs(y).max()
 
 
 def _draw_curves(panel: Axes, curve: dict[str, Any]) -> None:
@@ -102,9 +132,9 @@ def _draw_curves(panel: Axes, curve: dict[str, Any]) -> None:
     panel.grid(alpha=0.25)
 
 
-def _score_axis(section: Section) -> tuple[str, int]:
-    accuracy = section.first.metrics["metric"] == "accuracy"
-    return ("test accuracy, %", 100) if accuracy else ("test RMSE (lower is better)", 1)
+def _score_axis(run: Run) -> tuple[str, int]:
+    accuracy = run.metrics["metric"] == "accuracy"
+    return (score_name(run), 100) if accuracy else (f"{score_name(run)} (lower is better)", 1)
 
 
 def _rate_axis(panel: Axes, along: str) -> None:

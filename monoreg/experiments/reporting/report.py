@@ -2,7 +2,10 @@
 
 import base64
 import io
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -13,14 +16,17 @@ from matplotlib.figure import Figure
 from monoreg.atomic import replacing
 from monoreg.data.io.spreadsheet import write_csv
 from monoreg.experiments.reporting import charts
+from monoreg.experiments.reporting.exports import Exports
 from monoreg.experiments.reporting.summary import Section, flat, results, sections
-from monoreg.experiments.running.store import REPORT, RESULTS, Run, Store
+from monoreg.experiments.reporting.swept import sweeps
+from monoreg.experiments.running.store import REPORT, RESULTS, VALIDATION, Run, Store
+from monoreg.experiments.studies.tabular import MOST_CURVES
 
-_MOST_CURVES = 12
+_MUST = {1: "must not fall", -1: "must not rise", "valley": "a valley", "peak": "a peak"}
 
 
-def write_report(store: Store) -> None:
-    """Cover every run in the store, whichever command made it."""
+def write_report(store: Store, baseline: str | None = None, export: bool = True) -> Path | None:
+    """Cover every run in the store, whichever command made it. Returns the exports' folder."""
     templates = Environment(loader=PackageLoader(__package__, ""), autoescape=True)
     # Column names are text: a dollar sign in one must not start a formula.
     with FileLock(store.work / "report.lock"), matplotlib.rc_context({"text.parse_math": False}):
@@ -28,28 +34,39 @@ def write_report(store: Store) -> None:
         if any(run.tabular for run in runs):
             write_csv([results(runs)], store.root / RESULTS)
         tables = sections(runs)
+        exports = Exports.opened(store.root) if export and tables else None
+        draw = partial(_drawn, exports)
         page = templates.get_template("report.html.jinja").render(
             failed=[run for run in runs if run.error is not None],
-            trends=_trends(tables),
-            sections=[_section(section) for section in tables],
+            trends={text: draw(text, figure) for text, figure in _across_runs(tables)},
+            sections=[_section(section, baseline, draw) for section in tables],
             reviews=[_review(store, run) for run in runs if run.figures],
         )
         with replacing(store.root / REPORT) as scratch:
             scratch.write_text(page, encoding="utf-8")
+        return exports and exports.finish(tables, baseline)
 
 
-def _section(section: Section) -> dict[str, Any]:
-    curves = section.first.details["curves"]
+def _section(
+    section: Section, baseline: str | None, draw: Callable[[str, Figure], str]
+) -> dict[str, Any]:
+    details, title = section.first.details, section.title
+    curves, compared = details["curves"], len(section.groups) > 1
     return {
-        "title": section.title,
+        "title": title,
         "table": section.table(),
+        "differences": section.difference_table(baseline),
         "groups": section.groups,
-        "trade_off": _drawn(charts.trade_off(section)) if len(section.groups) > 1 else None,
-        "curves": [
-            (curve, _drawn(charts.responses(section.groups, place)))
-            for place, curve in enumerate(curves[:_MOST_CURVES])
-        ],
-        "not_drawn": [curve["feature"] for curve in curves[_MOST_CURVES:]],
+        "trade_off": compared and draw(f"{title} trade-off", charts.trade_off(section)),
+        "curves": {
+            f"{name}: {_MUST[curve.get('shape') or curve['direction']]}": draw(
+                f"{title} curves {name}", charts.responses(section.groups, name)
+            )
+            for curve in curves[:MOST_CURVES]
+            for name in [curve["feature"]]
+        },
+        # Format 1 stored every curve.
+        "not_drawn": details.get("not_drawn", [each["feature"] for each in curves[MOST_CURVES:]]),
     }
 
 
@@ -59,6 +76,7 @@ def _review(store: Store, run: Run) -> dict[str, Any]:
     scores = run.details["scores"] if run.tabular else {"this model": own, **beside}
     return {
         "run": run,
+        "validation": _validation(store.file(run, VALIDATION)),
         "scores": {column: flat(figures) for column, figures in scores.items()},
         "figures": {
             text: _embedded(path.read_bytes())
@@ -68,21 +86,34 @@ def _review(store: Store, run: Run) -> dict[str, Any]:
     }
 
 
-def _trends(tables: Sequence[Section]) -> dict[str, str]:
-    """A picture for each data set whose sections differ in one number of its config."""
-    found = {}
+def _validation(path: Path) -> dict[str, str] | None:
+    """The style and the body of a run's validation report."""
+    page = path.read_text("utf-8", "replace") if path.exists() else ""
+    found = re.search("<style>(?P<style>.*?)</style>.*?<body>(?P<body>.*)</body>", page, re.DOTALL)
+    return found and found.groupdict()
+
+
+def _across_runs(tables: Sequence[Section]) -> Iterator[tuple[str, Figure]]:
+    """Pictures of swept keys, and of data sets whose sections differ in one number."""
     for name in dict.fromkeys(section.first.labels["data"] for section in tables):
         family = [section for section in tables if section.first.labels["data"] == name]
         configs = [section.first.config["data"] for section in family]
         varied = [key for key in configs[0] if any(c.get(key) != configs[0][key] for c in configs)]
         if len(varied) == 1 and all(isinstance(c.get(varied[0]), int | float) for c in configs):
-            found[f"{name}, by {varied[0]}"] = _drawn(charts.trend(family, varied[0]))
-    return found
+            yield f"{name}, by {varied[0]}", charts.trend(family, varied[0])
+    for sweep in sweeps(tables):
+        yield (
+            f"{sweep.title}: score against violation rate, by {sweep.key}",
+            charts.along_key(sweep),
+        )
 
 
-def _drawn(figure: Figure) -> str:
+def _drawn(exports: Exports | None, name: str, figure: Figure) -> str:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=110)
+    if exports is not None:
+        figure.set_layout_engine("none")  # it is laid out already
+        exports.add_figure(name, figure)
     return _embedded(buffer.getvalue())
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,9 @@ from monoreg.moved import with_released_targets
 RATES = ("rho_random", "rho_train", "rho_test")
 _COLUMNS = [
     *("data", "method", "seed", "metric", "validation", "test", *RATES, "status"),
-    *("parameters", "seconds", "model", "penalty", "overrides", "run", "error"),
+    *("parameters", "seconds", "model", "penalty", "overrides", "run", "error", "best_step"),
 ]
+_METRICS = {"accuracy": "accuracy %", "rmse": "RMSE", "mae": "MAE", "pinball": "pinball loss"}
 _ORDER = ("unconstrained", "random", "train", "mixup", "adversarial", "bound", "dln")
 
 
@@ -28,10 +29,17 @@ class Group:
 
     def interval(self, metric: str) -> tuple[float, float]:
         """The mean over seeds, and half its 95% Student interval (NaN for one seed)."""
-        values = np.array([run.metrics[metric] for run in self.runs], dtype=float)
-        if len(values) == 1:
-            return values[0], np.nan
-        return values.mean(), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+        return _interval([run.metrics.get(metric) for run in self.runs])
+
+    def differences(self, other: "Group") -> list[float]:
+        """This group's test score less the other's, for each seed that both have."""
+        theirs = {run.labels["seed"]: run.metrics["test"] for run in other.runs}
+        shared = (run for run in self.runs if run.labels["seed"] in theirs)
+        return [run.metrics["test"] - theirs[run.labels["seed"]] for run in shared]
+
+    @property
+    def method(self) -> str:
+        return self.runs[0].labels["method"]
 
     @property
     def status(self) -> str:
@@ -64,10 +72,49 @@ class Section:
 
     def table(self) -> list[list[str]]:
         """A header, then one row a method."""
-        metric = self.first.metrics["metric"]
-        header = ["method", "seeds", "test accuracy %" if metric == "accuracy" else "test RMSE"]
+        header = ["method", "seeds", score_name(self.first)]
         header += [f"{rate.replace('_', ' ')} %" for rate in RATES]
-        return [[*header, "status", "parameters", "seconds"], *map(_row, self.groups)]
+        return [[*header, "status", "parameters", "seconds", "best step"], *map(_row, self.groups)]
+
+    def differences(self, baseline: str | None) -> list["Difference"]:
+        """Each group against `baseline`, a group's label or method. By default the first."""
+        chosen = [group for group in self.groups if baseline in (None, group.label)]
+        chosen = chosen or [group for group in self.groups if group.method == baseline]
+        return [
+            Difference(group.label, base.label, len(paired), mean, mean - margin, mean + margin)
+            for base in chosen[:1]
+            for group in self.groups
+            if group is not base and (paired := group.differences(base))
+            for mean, margin in [_interval(paired)]
+        ]
+
+    def difference_table(self, baseline: str | None) -> list[list[str]]:
+        """A header and one row a method, or nothing if no seeds pair up."""
+        if not (found := self.differences(baseline)):
+            return []
+        scale, places = _scale_and_places(self.groups[0])
+        rows = [["method", "paired seeds", f"{score_name(self.first)} less {found[0].baseline}'s"]]
+        rows[0].append("95% interval")
+        for each in found:
+            figures = each.difference, each.low, each.high
+            mean, low, high = (f"{scale * figure:+.{places}f}" for figure in figures)
+            rows.append([each.method, str(each.seeds), mean, f"{low} to {high}" * (each.seeds > 1)])
+        return rows
+
+
+class Difference(NamedTuple):
+    """The mean over seeds of a test score less the baseline's, and its 95% interval."""
+
+    method: str
+    baseline: str
+    seeds: int
+    difference: float
+    low: float
+    high: float
+
+
+def score_name(run: Run) -> str:
+    return f"test {_METRICS.get(run.metrics['metric'], run.metrics['metric'])}"
 
 
 def results(runs: Iterable[Run]) -> pd.DataFrame:
@@ -83,7 +130,9 @@ def results(runs: Iterable[Run]) -> pd.DataFrame:
         for run in sorted(runs, key=_position)
         if run.tabular
     ]
-    return pd.DataFrame(rows, columns=_COLUMNS).astype({"parameters": "Int64"})
+    return pd.DataFrame(rows, columns=_COLUMNS).astype(
+        {"parameters": "Int64", "best_step": "Int64"}
+    )
 
 
 def sections(runs: Iterable[Run]) -> list[Section]:
@@ -112,11 +161,13 @@ def flat(metrics: dict[str, Any], prefix: str = "") -> dict[str, str]:
     return shown
 
 
-def describe(runs: Sequence[Run]) -> str:
+def describe(runs: Sequence[Run], baseline: str | None = None) -> str:
     """What the terminal shows."""
     blocks = []
     for section in sections(runs):
         blocks.append(f"{section.title}\n{_aligned(section.table())}")
+        if baseline is not None and (differences := section.difference_table(baseline)):
+            blocks.append(_aligned(differences))
         if len(runs) == 1:
             blocks.append(section.first.details["verdict"])
         elif worst := [
@@ -167,27 +218,40 @@ def _distinct(parts: list[list[Run]], label: str, relevant: Callable[[str], bool
     ]
 
 
-def _row(group: Group) -> list[str]:
-    score, margin = group.interval("test")
+def _interval(figures: Sequence[float | None]) -> tuple[float, float]:
+    values = np.array(figures, dtype=float)
+    if len(values) == 1:
+        return values[0], np.nan
+    return values.mean(), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+
+
+def _scale_and_places(group: Group) -> tuple[int, int]:
+    """Accuracy is shown in percent, and any other score with four digits."""
     if group.runs[0].metrics["metric"] == "accuracy":
-        shown = _plus_minus(100 * score, 100 * margin, 2)
-    else:
-        shown = _plus_minus(score, margin, max(0, 3 - int(np.floor(np.log10(score or 1)))))
+        return 100, 2
+    score = group.interval("test")[0]
+    return 1, max(0, 3 - int(np.floor(np.log10(score if 0 < score < np.inf else 1))))
+
+
+def _row(group: Group) -> list[str]:
+    (score, margin), (scale, places) = group.interval("test"), _scale_and_places(group)
+    step = group.interval("best_step")[0]
     return [
         group.label,
         str(len(group.runs)),
-        shown,
+        _plus_minus(scale * score, scale * margin, places),
         *(_rate(*group.interval(rate)) for rate in RATES),
         group.status,
         f"{group.interval('parameters')[0]:,.0f}",
         f"{group.interval('seconds')[0]:.1f}",
+        "" if np.isnan(step) else f"{step:,.0f}",
     ]
 
 
 def _rate(share: float, margin: float) -> str:
     """A share in percent. Only a true zero is shown as 0."""
-    if share == 0:
-        return "0"
+    if not share > 0:
+        return "0" if share == 0 else ""
     return _plus_minus(100 * share, 100 * margin, max(2, -int(np.floor(np.log10(100 * share)))))
 
 
@@ -198,5 +262,6 @@ def _plus_minus(mean: float, margin: float, places: int) -> str:
 def _aligned(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in rows
     )

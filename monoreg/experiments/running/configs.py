@@ -31,7 +31,7 @@ def parse(overrides: Sequence[str]) -> list[Override]:
     except OverrideParseException as error:
         raise InputError(
             f"Cannot read the override {error.override!r}. Write key=value. Text with unusual "
-            f"""characters needs inner quotes, as in "data.target='rate (%)'"."""
+            f"""characters needs inner quotes, as in "data.drop=['rate (%)','Größe']"."""
         ) from None
 
 

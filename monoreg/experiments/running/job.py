@@ -15,6 +15,7 @@ from hydra.utils import instantiate
 from matplotlib.figure import Figure
 from omegaconf import DictConfig, OmegaConf
 
+from monoreg.checks.verdict import Audit
 from monoreg.errors import InputError
 
 
@@ -44,6 +45,7 @@ class Outcome:
         model: Stored as `model.safetensors`.
         figures: Pictures for the report, by caption.
         details: JSON values that the report needs, and that are not logged.
+        verdict: The model's audit, if there was one.
     """
 
     validation: float
@@ -51,6 +53,7 @@ class Outcome:
     model: Any
     figures: dict[str, Figure] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
+    verdict: Audit | None = None
 
 
 def build(node: DictConfig, *args: Any, without: tuple[str, ...] = (), **kwargs: Any) -> Any:

@@ -16,7 +16,7 @@ from monoreg.errors import InputError, suggest
 from monoreg.moved import with_released_targets
 
 _SECTIONS = ("data", "model", "penalty", "trainer", "logger", "experiment", "hydra")
-_TOP = (*_SECTIONS, "seed", "seeds", "methods", "output_dir")
+_TOP = (*_SECTIONS, "seed", "seeds", "methods", "baseline", "output_dir")
 _OF_ANY_EXPERIMENT = ("run", "review", "direction")
 
 

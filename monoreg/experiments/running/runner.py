@@ -1,6 +1,7 @@
 """Carrying out one run: naming it, skipping it if it is finished, and storing what it gives."""
 
 import functools
+import inspect
 import math
 import shutil
 import sys
@@ -16,13 +17,15 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.utils import get_method
 from omegaconf import DictConfig, OmegaConf
 
-from monoreg.data.io.own import FileTable
+from monoreg.data.io.own import FileTable, read_table
 from monoreg.data.table import Table
 from monoreg.errors import InputError
 from monoreg.experiments.running.job import Job, Outcome, build
 from monoreg.experiments.running.keys import check_keys
-from monoreg.experiments.running.store import MODEL, Run, Store, digest, run_name
+from monoreg.experiments.running.store import MODEL, VALIDATION, Run, Store, digest, run_name
+from monoreg.experiments.studies.tabular import write_validation
 from monoreg.models import load
+from monoreg.models.estimators.base import MonotoneEstimator
 from monoreg.moved import with_released_targets
 from monoreg.training import ranks
 
@@ -33,12 +36,17 @@ _INCIDENTAL = (
     "output_dir",
     "methods",
     "seeds",
+    "baseline",
     "data.path",
     "trainer.progress",
     "trainer.checkpoint_seconds",
 )
 # The keys of `data=table` that enter a hash only when set, so that older runs keep theirs.
-_OPTIONAL = ("dates", "encoding", "sheet", "missing")
+_OPTIONAL = [
+    name
+    for name, parameter in inspect.signature(read_table).parameters.items()
+    if parameter.kind is parameter.KEYWORD_ONLY
+]
 _LABELS = ("data", "method", "seed")
 
 
@@ -130,8 +138,8 @@ class Runner:
         name = run_name(labels, digest(setting, labels["seed"]))
         return Run(name, setting, source, labels, overrides, plain, tabular), data
 
-    def execute(self, run: Run, config: DictConfig, data: Any) -> tuple[Run, Any]:
-        """The finished run, and its model if it had to be trained. The first rank alone writes."""
+    def execute(self, run: Run, config: DictConfig, data: Any) -> tuple[Run, Outcome | None]:
+        """The finished run, and its outcome if it was trained now. The first rank alone writes."""
         first = ranks.rank() == 0
         folder = self.store.work / run.name
         with ExitStack() as stack:
@@ -161,15 +169,19 @@ class Runner:
                 self.store.write_model(run, outcome.model)
                 run = self.store.write(run, outcome.figures)
                 shutil.rmtree(folder)
-        return run, outcome.model
+        return run, outcome
 
-    def review(self, run: Run, config: DictConfig, data: Any, model: Any) -> Run:
-        """Add the pictures of one model, which a sweep does not stop to draw."""
-        if run.figures or "review" not in config.experiment:
+    def review(self, run: Run, config: DictConfig, data: Any, outcome: Outcome | None) -> Run:
+        """Add one model's pictures and validation report, which a sweep does not stop to draw."""
+        page = self.store.file(run, VALIDATION)
+        done = run.figures and (page.exists() or not run.tabular)
+        if done or "review" not in config.experiment:
             return run
-        if model is None and not self.store.file(run, MODEL).exists():
+        if outcome is None and not self.store.file(run, MODEL).exists():
             return run
-        model = load(self.store.file(run, MODEL)) if model is None else model
+        model = load(self.store.file(run, MODEL)) if outcome is None else outcome.model
+        if run.tabular and isinstance(model, MonotoneEstimator):
+            write_validation(model, data, config, run.name, page, outcome and outcome.verdict)
         figures = get_method(config.experiment.review)(model, data)
         return self.store.write(replace(run, figures=list(figures)), figures)
 

@@ -18,6 +18,7 @@ from monoreg.models import load, save
 
 FORMAT = 2
 MODEL, METRICS, RESULTS, REPORT = "model.safetensors", "metrics.json", "results.csv", "report.html"
+VALIDATION = "validation.html"
 _RECORD, _WEIGHTS = "run.json", "state_dict.safetensors"
 
 
@@ -71,7 +72,7 @@ class Store:
     def claim(self) -> None:
         """Make the folders, unless that would mean replacing a file that is not ours."""
         if not (self.root / "runs").is_dir():
-            for name in (MODEL, METRICS, RESULTS, REPORT):
+            for name in (MODEL, METRICS, RESULTS, REPORT, VALIDATION):
                 if (self.root / name).exists():
                     raise InputError(
                         f"{self.root / name} exists, but not the runs that it came from, so it "
@@ -123,7 +124,8 @@ class Store:
 
     def write_model(self, run: Run, model: Any) -> None:
         """Store the model. Of one that a model file cannot hold, store the weights alone."""
-        self.file(run, MODEL).unlink(missing_ok=True)
+        for name in (MODEL, VALIDATION):
+            self.file(run, name).unlink(missing_ok=True)
         try:
             save(model, self.file(run, MODEL))
         except InputError as error:
@@ -148,8 +150,8 @@ class Store:
         return run
 
     def publish(self, run: Run) -> None:
-        """Copy a run's model and metrics to the top. Those they replace stay in `runs/`."""
-        for name in (MODEL, METRICS):
+        """Copy a run's model and figures to the top. Those they replace stay in `runs/`."""
+        for name in (MODEL, METRICS, VALIDATION):
             if self.file(run, name).exists():
                 with replacing(self.root / name) as scratch:
                     scratch.write_bytes(self.file(run, name).read_bytes())

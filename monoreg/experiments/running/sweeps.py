@@ -9,6 +9,7 @@ import joblib
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
+from monoreg.data.io.own import FileTable
 from monoreg.errors import InputError
 from monoreg.experiments.reporting.report import write_report
 from monoreg.experiments.reporting.summary import describe, results
@@ -49,11 +50,17 @@ def checked_runner(configs: Configs, master: DictConfig, jobs: list[list[Overrid
     try:
         for job in jobs:
             config = configs.compose(job)
-            runner.prepare(config, config.hydra)
+            data = runner.prepare(config, config.hydra)[1]
+        print_reading(data)
     except BaseException:
         runner.close()
         raise
     return runner
+
+
+def print_reading(data: Any) -> None:
+    if isinstance(data, FileTable):
+        print(data.describe(), end="\n\n", flush=True)
 
 
 def jobs_at_once(master: DictConfig) -> int | None:
@@ -70,14 +77,23 @@ def run_sweep(runner: Runner, master: DictConfig, launch: Callable[[], Any]) -> 
         launch()
     finally:
         if runs := runner.close():
-            summarise(runner.store, runs, master.logger)
+            summarise(runner.store, runs, master.logger, master.baseline)
     return FAILED if any(run.error for run in runs) else 0
 
 
-def summarise(store: Store, runs: list[Run], logger: DictConfig | None = None) -> None:
-    write_report(store)
-    print(describe(runs))
+def summarise(
+    store: Store,
+    runs: list[Run],
+    logger: DictConfig | None = None,
+    baseline: str | None = None,
+    export: bool = True,
+) -> None:
+    """Write the report of the whole store, and print the table of `runs`."""
+    exported = write_report(store, baseline, export)
+    print(describe(runs, baseline))
     print(f"\nReport: {store.root / REPORT}")
+    if exported is not None:
+        print(f"LaTeX and SVG: {exported}")
     if logger is not None and any(run.tabular for run in runs):
         with build(logger)("results", store.root, {}) as log:
             log({"results": results(runs)})

@@ -2,23 +2,32 @@
 
 import time
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from sklearn import metrics
+from omegaconf import DictConfig
 from torch import nn
 
 from monoreg import audit, violation_rates
+from monoreg.arguments import check_choice
 from monoreg.checks.rates import Rate
+from monoreg.checks.verdict import Audit
 from monoreg.data.table import Table
 from monoreg.errors import InputError
 from monoreg.experiments.running.job import Job, Outcome, build
-from monoreg.models import MonotoneClassifier, MonotoneRegressor
-from monoreg.models.explain.plots import plot_calibration, plot_curves, plot_importance
+from monoreg.experiments.studies.table_scores import scores
+from monoreg.models import MonotoneClassifier, MonotoneRegressor, write_report
+from monoreg.models.explain.curves import Curve, response_curves
+from monoreg.models.explain.outputs import choose_output, read_quietly, subject
+from monoreg.models.explain.plots import plot_calibration, plot_importance
+from monoreg.models.fitting.fitted import FittedModel, checked_target
+from monoreg.models.fitting.inputs import target_values
+from monoreg.models.fitting.objectives import REGRESSION
 
-_CURVE_ROWS, _CURVE_POINTS = 4, 60
+MOST_CURVES, _CURVE_ROWS = 12, 4
 _SWEPT_ROWS = 1000
 
 
@@ -27,123 +36,139 @@ def run(job: Job) -> Outcome:
     config, table = job.config, job.data
     if not isinstance(table, Table):
         raise InputError("This data is not a table. Choose the experiment that goes with it.")
+    _check_target(table)
     estimator = _estimator(job)
     start = time.perf_counter()
     estimator.fit(
         *table.xy("train"),
-        validation=table.xy("validation"),
+        **table.fit_arguments(),
         log=job.log,
         checkpoint=job.folder / "checkpoint.pt",
     )
     seconds = time.perf_counter() - start
+    fitted = estimator.fitted_
+    fitted.reading = getattr(table, "reading", None)
     train, test = table.xy("train")[0], table.xy("test")[0]
+    scored = {split: scores(estimator, table, split) for split in ("validation", "test")}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a split is bound to leave rare levels unseen
-        scores = {split: _scores(estimator, table, split) for split in ("validation", "test")}
         rates = _rates(estimator, train=train, test=test)
-        curves = _curves(estimator, table)
     verdict = audit(estimator, data=train, budget=config.experiment.audit_seconds)
-    metric = next(iter(scores["test"]))
+    metric = next(iter(scored["test"]))
     figures = {
         "metric": metric,
-        **{split: scores[split][metric] for split in scores},
+        **{split: scored[split][metric] for split in scored},
         **{f"rho_{where}": rate.value for where, rate in rates.items()},
         "status": verdict.status,
         "parameters": estimator.n_parameters_,
         "seconds": seconds,
         "audit_seconds": verdict.seconds,
+        "best_step": estimator.best_step_,
     }
     details = {
-        "scores": scores,
+        "scores": scored,
         "verdict": str(verdict),
-        "subject": verdict.subject,
+        "subject": subject(fitted, choose_output(fitted)),
         "worst": [
             {"text": each.sentence(verdict.subject), "drop": each.drop}
             for each in verdict.counterexamples[:1]
         ],
-        "curves": curves,
+        **_curves(fitted, train, test),
     }
-    return Outcome(scores["validation"][metric], figures, estimator, details=details)
+    return Outcome(scored["validation"][metric], figures, estimator, {}, details, verdict)
 
 
 def review(estimator: Any, table: Table) -> dict[str, Figure]:
-    """The pictures of one model, on the test rows."""
+    """The pictures of one model on the test rows. Its curves are in its validation report."""
     x, y = table.xy("test")
     return {
         "Calibration on the test rows": plot_calibration(estimator, x, y),
         "Feature importance on the test rows": plot_importance(estimator, x, y),
-        "Each feature's learned curve": plot_curves(estimator, x),
     }
+
+
+def write_validation(
+    estimator: Any, table: Table, config: DictConfig, name: str, path: Path, verdict: Audit | None
+) -> None:
+    """Write the report for a validator, on the test rows."""
+    data, train = config.data, (*table.xy("train"), table.weights("train"))
+    sizes = (f"{len(getattr(table, key)):,} {key}" for key in ("train", "validation", "test"))
+    description = {"Run": name, "Rows": ", ".join(sizes)}
+    if "path" in data:
+        how = f"at random, with seed {data.get('seed', 0)}"
+        how = f"by {data.time}, the latest to test" if data.get("time") else how
+        together = f"; rows that share {table.group} stay together" if table.group else ""
+        description |= {"File": Path(str(data.path)).name, "Split": how + together}
+    if table.weight is not None:
+        description["Weight"] = table.weight
+    write_report(
+        estimator,
+        *table.xy("test"),
+        path,
+        table.weights("test"),
+        train=train,
+        description=description,
+        verdict=verdict or audit(estimator, data=train[0], budget=config.experiment.audit_seconds),
+    )
+
+
+def _check_target(table: Table) -> None:
+    """Name the first wrong target of any split now, and not a test row's after training."""
+    target = pd.concat(table.xy(split)[1] for split in ("train", "validation", "test")).sort_index()
+    if table.classes is not None:
+        target_values(target, list(table.classes))
+    elif table.loss is not None:
+        checked_target(target, None, REGRESSION[check_choice("loss", table.loss, REGRESSION)])
 
 
 def _estimator(job: Job) -> Any:
     config, table = job.config, job.data
-    options = {
-        "increasing": list(table.increasing),
-        "decreasing": list(table.decreasing),
-        "ordered": dict(table.ordered),
-        "model": build(config.model),
-        "trainer": build(config.trainer),
-        "random_state": config.seed,
-    }
+    options = {"model": build(config.model), "trainer": build(config.trainer)}
     if config.penalty:
         options["penalty"] = build(config.penalty, without=("weight",))
         options["penalty_weight"] = config.penalty.get("weight", "auto")
-    if table.task == "classification":
-        return MonotoneClassifier(positive_class=table.positive_class, **options)
-    return MonotoneRegressor(**options)
-
-
-def _scores(estimator: Any, table: Table, split: str) -> dict[str, float]:
-    """Scores by name, the headline first."""
-    x, y = table.xy(split)
-    response = estimator.response(x)
-    if table.task == "regression":
-        return {
-            "rmse": float(metrics.root_mean_squared_error(y, response)),
-            "mean absolute error": float(metrics.mean_absolute_error(y, response)),
-        }
-    positive = (y == estimator.positive_class_).to_numpy(bool)
-    scores = {
-        "accuracy": float(np.mean((response > 0.5) == positive)),
-        "log loss": float(metrics.log_loss(positive, response, labels=[False, True])),
-    }
-    if 0 < positive.mean() < 1:
-        scores["AUC"] = float(metrics.roc_auc_score(positive, response))
-    return scores
+    kind = MonotoneClassifier if table.task == "classification" else MonotoneRegressor
+    return kind(**table.estimator_arguments(), **options, random_state=config.seed)
 
 
 def _rates(estimator: Any, **frames: pd.DataFrame) -> dict[str, Rate]:
     """Trees need a whole sweep at each point, so they get a sample of each set."""
-    network, n = estimator.network_, 10_000
-    if not isinstance(network, nn.Module):
+    fitted, constraints = estimator.fitted_, estimator.constraints_
+    network, n = fitted.predictor, 10_000
+    if fitted.objective.width > 1:
+        constraints = dict.fromkeys(range(fitted.objective.width), constraints)
+    if not _differentiable(network):
+        network = fitted.outputs_of if isinstance(network, nn.Module) else network
         frames = {k: x.sample(min(len(x), _SWEPT_ROWS), random_state=0) for k, x in frames.items()}
         n = _SWEPT_ROWS
     rows = {where: estimator.encode(x) for where, x in frames.items()}
-    return violation_rates(network, estimator.constraints_, estimator.domain_, n=n, **rows)
+    return violation_rates(network, constraints, estimator.domain_, n=n, **rows)
 
 
-def _curves(estimator: Any, table: Table) -> list[dict[str, Any]]:
-    """For each constrained feature, the response of a few test rows as it alone moves."""
-    test = table.xy("test")[0]
-    rows = test.sample(min(_CURVE_ROWS, len(test)), random_state=0)
-    curves = []
-    for name, direction in table.constrained.items():
-        grid = list(table.ordered[name]) if name in table.ordered else _grid(table.train[name])
-        if not grid:
-            continue
-        moved = rows.iloc[np.repeat(np.arange(len(rows)), len(grid))].copy()
-        moved[name] = grid * len(rows)
-        responses = estimator.response(moved).reshape(len(rows), len(grid))
-        curves.append({"feature": name, "direction": direction, "x": grid, "y": responses.tolist()})
-    return curves
+def _differentiable(network: Any) -> bool:
+    members = getattr(network, "members", None)
+    parts = members if isinstance(members, list) else []
+    return isinstance(network, nn.Module) and all(map(_differentiable, parts))
 
 
-def _grid(column: pd.Series) -> list[float]:
-    """Points across a number column's range, dense where its values are."""
-    if not pd.api.types.is_numeric_dtype(column) or column.isna().all():
-        return []
-    values = column.dropna().to_numpy(float)
-    shares = np.linspace(0, 1, _CURVE_POINTS // 2)
-    even = values.min() + shares * np.ptp(values)
-    return np.unique([*even, *np.quantile(values, shares)]).tolist()
+def _curves(fitted: FittedModel, train: pd.DataFrame, test: pd.DataFrame) -> dict[str, Any]:
+    """The responses of a few test rows along the constrained features that the report draws."""
+    columns = fitted.encoding.columns
+    constrained = [place for place, each in enumerate(columns) if each.direction or each.shape]
+    rows, seen = (
+        read_quietly(fitted, x.sample(min(count, len(x)), random_state=0))
+        for x, count in ((test, _CURVE_ROWS), (train, 10 * _SWEPT_ROWS))
+    )
+    curves = response_curves(fitted, rows, constrained[:MOST_CURVES], seen)
+    ordinary = [curve.without_special() for curve in curves]
+    return {
+        "curves": [_as_json(curve) for curve in ordinary if len(curve.grid)],
+        "not_drawn": [columns[place].name for place in constrained[MOST_CURVES:]],
+    }
+
+
+def _as_json(curve: Curve) -> dict[str, Any]:
+    column, grid = curve.column, curve.grid
+    x = 1970 + grid / 365.2425 if column.kind == "date" else np.asarray(curve.values)
+    found = {"feature": column.name, "direction": column.direction, "x": x.tolist()}
+    return found | {"shape": column.shape, "y": curve.responses.tolist()}

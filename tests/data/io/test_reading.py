@@ -90,6 +90,11 @@ def test_the_encoding_is_detected_or_given(tmp_path):
         read(tmp_path, western, encoding="utf-8")
 
 
+def test_utf_8_is_kept_after_a_long_start_in_ascii(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "MAX_ROW", 1000)
+    assert whole(read(tmp_path, CLEAN + "1,Köln,True,1,no\n")).region.iloc[-1] == "Köln"
+
+
 def test_a_workbook_is_read_from_the_sheet_with_the_columns(tmp_path):
     frame = FRAME.assign(debt=1.234, day=pd.date_range("2024-01-01", periods=40), zip="01653")
 
