@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,8 +24,13 @@ from monoreg.training import Trainer
 _LAYOUT_ROWS = 100_000
 _REACH = 3.0  # the inner calibrators span [-_REACH, _REACH]
 _INNER_KEYPOINTS = 8
+_JUMP_GAIN = 4.0
+_TAIL_GAIN = 4.0
+_RARE_EVENTS, _MANY_ROWS = 5.0, 20_000  # a dispersion of 5 is one event in five rows
 # The prior's terms, chosen on the validation rows of the benchmark tables.
 _BEND_COST, _ADDITIVE_COST, _COLUMN_COST = 50.0, 10.0, 3.0
+
+_Ramp = tuple[int, float, float]  # a column and two ends
 
 
 class AutoLatticeNetwork(Assembled):
@@ -35,7 +41,8 @@ class AutoLatticeNetwork(Assembled):
     The first layer gives each column several outputs. Fixed *ramps* between its quantiles let
     every lattice input bend the column in its own way. A learned *curve* bends it for all of them.
     A *fine* curve with many keypoints goes only to the columns in which a first additive fit to
-    `targets` leaves spikes or jumps. How many there are of each follows from `data`.
+    `targets` leaves spikes or jumps, and the clearest jumps get a steep ramp each. How many there
+    are of each follows from `data`.
 
     Args:
         data, targets: Training rows and their targets, which are 0/1 or standardised.
@@ -47,7 +54,7 @@ class AutoLatticeNetwork(Assembled):
         context: What an estimator passes, for the rows' weights and the loss.
     """
 
-    trainer: ClassVar[Trainer] = Trainer(
+    trainer = Trainer(
         epochs=20,
         lr=0.015,
         schedule="cosine",
@@ -95,7 +102,6 @@ class AutoLatticeNetwork(Assembled):
         x = rows[sample]
         layout = dict(layout or {})
         self._add_curves(x, signs, layout)
-        self._add_ramps(x, layout)
         objective: Objective = Squared() if context is None else context.objective
         fitting = None
         if context is not None:
@@ -105,8 +111,13 @@ class AutoLatticeNetwork(Assembled):
             fitting = Rows(x, y, torch.ones_like(y))
             if ((y == 0) | (y == 1)).all():
                 objective = Logistic(float(y.mean().logit(1e-6)))
-        noise = self._add_fine_curves(x, fitting, objective, signs, layout)
+        noise = self._add_ramps_and_fine_curves(x, fitting, objective, signs, layout)
         self.register_buffer("prior", torch.tensor(shrinkage * noise / len(rows)))
+        if objective.link_name == "log" and noise > _RARE_EVENTS and len(rows) >= _MANY_ROWS:
+            # A small batch holds few events, and one validation loss is too noisy to stop on.
+            self.trainer = replace(
+                self.trainer, batch_size=1024, lr=0.03, epochs=10, validate_every=250
+            )
         self._add_lattices(signs)
         self.architecture["layout"] = layout
 
@@ -168,19 +179,28 @@ class AutoLatticeNetwork(Assembled):
             self.curves.weight[unit, :-1] = -values if signs[j] < 0 else values
         self.register_buffer("start", self.curves.weight[:, :-1].clone())
 
-    def _add_ramps(self, x: Tensor, layout: dict[str, Any]) -> None:
-        edges = auto_layout.ramp_edges(x)
-        ramps = [(j, *ends) for j, each in enumerate(edges) for ends in pairwise(each.tolist())]
-        if "ramped" in layout or not ramps:  # loading fills in the ends
-            ramps = [(j, 0.0, 0.0) for j in layout.get("ramped", [0])]
-        columns, low, high = zip(*ramps, strict=True)
-        chosen = self._choose("ramped", list(columns), layout)
+    def _add_ramps(
+        self, x: Tensor, ramps: list[_Ramp], jumps: list[_Ramp], saved: list[int] | None = None
+    ) -> None:
+        if saved is not None or not ramps + jumps:  # loading fills in the ends
+            ramps = [(j, 0.0, 0.0) for j in saved or [0]]
+        columns, low, high = zip(*ramps, *jumps, strict=True)
+        self.register_buffer("ramped", torch.tensor(columns), persistent=False)
         self.ramps = Rescale(Domain(low, high), None)
-        self.ramps.centre = x[:, chosen].clamp(self.ramps.low, self.ramps.high).mean(0)
-        self.ramps.scale *= 2 / torch.bincount(chosen)[chosen].sqrt()
+        self.ramps.centre = x[:, self.ramped].clamp(self.ramps.low, self.ramps.high).mean(0)
+        gain = 2 / torch.bincount(self.ramped)[self.ramped].sqrt()
+        gain[len(ramps) :] = _JUMP_GAIN
+        self.ramps.scale *= gain
+
+    def _amplify_tails(self, x: Tensor, count: int) -> None:
+        """Raise the gain of those among the first `count` ramps that few rows climb."""
+        columns, low, high = (e[:count] for e in (self.ramped, self.ramps.low, self.ramps.high))
+        spread = (x[:, columns].clamp(low, high).std(0, correction=0) / (high - low)).nan_to_num(1)
+        factor = (0.5 / spread).clamp(1, _TAIL_GAIN)
+        self.ramps.scale[:count] *= torch.where(torch.isin(columns, self.curved), factor, 1.0)
 
     @torch.no_grad()
-    def _add_fine_curves(
+    def _add_ramps_and_fine_curves(
         self,
         x: Tensor,
         rows: Rows | None,
@@ -188,12 +208,26 @@ class AutoLatticeNetwork(Assembled):
         signs: Tensor,
         layout: dict[str, Any],
     ) -> float:
-        """Returns the scale of the loss's noise, against which the prior is weighed."""
+        """Returns the loss's dispersion, against which the prior is weighed."""
+        edges = auto_layout.ramp_edges(x)
+        ramps = [(j, *ends) for j, each in enumerate(edges) for ends in pairwise(each.tolist())]
+        self._add_ramps(x, ramps, [], layout.get("ramped"))
         rough, noise = [], 1.0
         if rows is not None:
             features = torch.cat(self._smooth_features(rows.x), 1)
-            gradient, noise = auto_layout.additive_fit(features, rows, objective)
-            rough = [j for j in layout["curved"] if auto_layout.is_rough(rows.x[:, j], gradient)]
+            left = auto_layout.additive_fit(features, rows, objective)
+            noise, curved = left.dispersion, layout["curved"]
+            rough = [j for j in curved if auto_layout.is_rough(rows.x[:, j], left.gradient)]
+            jumps = [
+                (j, *ends)
+                for j in rough
+                for ends in auto_layout.jumps(rows.x[:, j], edges[j], int(signs[j]), left)
+            ]
+            if jumps and "ramped" not in layout:
+                self._add_ramps(x, ramps, jumps)
+            if objective.link_name == "log":  # which has large effects in thin tails
+                self._amplify_tails(x, len(ramps))
+        layout["ramped"] = self.ramped.tolist()
         chosen = self._choose("rough", rough, layout)
         most = layout.setdefault("fine_keypoints", auto_layout.fine_keypoints(len(x)))
         self.fine = _calibrator(x[:, chosen], signs[chosen], most) if len(chosen) else None

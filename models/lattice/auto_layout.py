@@ -1,5 +1,7 @@
 """What `AutoLatticeNetwork` reads from the training rows to size itself."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,6 +14,8 @@ _RAMP_BUDGET = 400  # ramps over all columns that are not binary
 _MOST_RAMPS = 16
 _MOST_FINE_KEYPOINTS = 128
 _ROUGH = 3.0  # standard deviations by which a column's residuals must exceed noise
+_JUMP = 3.0  # standard deviations
+_MOST_JUMPS = 5
 _RIDGE = 10.0
 _NEWTON_STEPS = 3
 
@@ -44,12 +48,20 @@ def standard_curve(column: Tensor, keypoints: Tensor) -> Tensor:
     return torch.tensor((values - outputs.mean()) / max(outputs.std(), 0.2))
 
 
-def additive_fit(features: Tensor, rows: Rows, objective: Objective) -> tuple[Tensor, float]:
-    """Each row's weighted gradient after a ridge fit on centred features, and the dispersion.
+class Residuals(NamedTuple):
+    """Each row's weighted gradient and curvature of the loss, and the dispersion.
 
     The dispersion is what the loss must be divided by to be a negative log likelihood: twice the
     variance for the squared error, 1 for the log loss, and Pearson's estimate for a deviance.
     """
+
+    gradient: Tensor
+    curvature: Tensor
+    dispersion: float
+
+
+def additive_fit(features: Tensor, rows: Rows, objective: Objective) -> Residuals:
+    """What a ridge fit on centred features leaves."""
     output = torch.zeros_like(rows.y)
     for step in range(1 if objective.name == "squared" else _NEWTON_STEPS):
         gradient, curvature = _weighted_derivatives(output, rows, objective)
@@ -60,9 +72,8 @@ def additive_fit(features: Tensor, rows: Rows, objective: Objective) -> tuple[Te
         update -= (gradient + curvature * update).sum() / curvature.sum()
         output += update if objective.name == "squared" else update.clamp(-1, 1) / (1 + step / 4)
     gradient, curvature = _weighted_derivatives(output, rows, objective)
-    if objective.name == "logistic":
-        return gradient, float((rows.weight * curvature).sum() / curvature.sum())
-    return gradient, float(gradient.square().sum() / curvature.sum())
+    variance = rows.weight * curvature if objective.name == "logistic" else gradient.square()
+    return Residuals(gradient, curvature, float(variance.sum() / curvature.sum()))
 
 
 def _weighted_derivatives(
@@ -99,3 +110,31 @@ def is_rough(column: Tensor, residuals: Tensor) -> bool:
     variances = np.maximum(np.bincount(bins, errors**2), counts * errors.var() + 1e-12)
     statistic, freedom = (np.bincount(bins, errors) ** 2 / variances).sum(), (counts > 0).sum()
     return bool(statistic - freedom > _ROUGH * (2 * freedom) ** 0.5)
+
+
+def jumps(column: Tensor, edges: Tensor, sign: int, left: Residuals) -> list[tuple[float, float]]:
+    """The ends of a few steep ramps that score tests ask for, beside the ramps between `edges`.
+
+    A fine curve alone is slow to learn a jump that few rows lie beyond: Adam scales the step of
+    each value by itself, so values with no events count as much as those with many.
+    """
+    keys = quantile_keypoints(column, fine_keypoints(len(column))).double().numpy()
+    bins = np.searchsorted(keys, column.numpy())
+    gradient, curvature = (np.bincount(bins, each.numpy(), len(keys)) for each in left[:2])
+    root, ends = np.sqrt(curvature + 1e-12)[:, None], edges.double().numpy()
+    basis = (
+        root * np.c_[np.ones(len(keys)), ((keys[:, None] - ends[:-1]) / np.diff(ends)).clip(0, 1)]
+    )
+    steps = root * (keys[:, None] > keys[:-1])
+    found = []
+    for _ in range(_MOST_JUMPS):
+        new = steps - basis @ np.linalg.lstsq(basis, steps)[0]
+        variance = left.dispersion * (new**2).sum(0) + 1e-6
+        scores = -(gradient / root[:, 0]) @ new / np.sqrt(variance)
+        scores = sign * scores if sign else np.abs(scores)
+        if scores.max() < _JUMP:
+            break
+        best = int(scores.argmax())
+        found.append((float(keys[best]), float(keys[best + 1])))
+        basis = np.c_[basis, steps[:, best]]
+    return found

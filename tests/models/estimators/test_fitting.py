@@ -163,3 +163,14 @@ def test_the_lattice_prior_is_weighed_by_the_poisson_dispersion():
     y = random.poisson(0.2 * x.years)
     model = regressor(1, model=AutoLatticeNetwork, loss="poisson", exposure="years").fit(x, y)
     assert float(model.network_.prior) == pytest.approx(1 / (0.85 * y.sum()), rel=0.15)
+
+
+def test_the_lattice_gets_a_ramp_at_a_jump_in_a_thin_tail(tmp_path):
+    random = np.random.default_rng(0)
+    x = np.minimum(50 + random.geometric(0.07, (4000, 1)), 150)
+    y = random.poisson(np.where(x[:, 0] > 100, 4.0, 1.0))
+    model = regressor(1, model=AutoLatticeNetwork, loss="poisson", increasing=[0]).fit(x, y)
+    ramps = model.network_.ramps
+    assert [100, 101] in np.c_[ramps.low, ramps.high].tolist()
+    save(model, tmp_path / "model")
+    np.testing.assert_array_equal(load(tmp_path / "model").predict(x), model.predict(x))
