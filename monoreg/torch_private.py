@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 __all__ = ["tree_flatten", "tree_leaves", "tree_map", "tree_unflatten"]
@@ -49,13 +50,30 @@ def wrapper_tensor(cls: type, shape: tuple[int, ...], dtype: torch.dtype, device
     return Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
 
 
-def is_transforming() -> bool:
-    """Whether `jit.trace`, `torch.func`, a dispatch mode or forward-mode autograd is active."""
+def is_transforming(user_modes: bool = True) -> bool:
+    """Whether `jit.trace`, `torch.func`, a dispatch mode or forward-mode autograd is active.
+
+    Without `user_modes`, only torch's own dispatch modes count, such as those that trace.
+    """
+    modes = torch._C._len_torch_dispatch_stack()
+    if modes and not user_modes:
+        stack = _get_current_dispatch_mode_stack()
+        modes = sum(type(mode).__module__.startswith("torch.") for mode in stack)
     return bool(
-        torch._C._is_tracing()
+        modes
+        or torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
         or forward_ad._current_level >= 0
+    )
+
+
+def is_intercepted(module: nn.Module) -> bool:
+    """Whether calling `module` runs anything but its class's `forward`, global hooks aside."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._compiled_call_impl
+        or "forward" in vars(module)
     )
 
 

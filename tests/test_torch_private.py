@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from monoreg import torch_private
@@ -76,6 +77,28 @@ def test_each_kind_of_transform_is_seen():
         with context:
             function(x)
     assert seen == [False, True, True, True, True]
+
+
+def test_a_users_dispatch_mode_is_told_from_torchs_own():
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            return func(*args, **(kwargs or {}))
+
+    with Watching():
+        assert torch_private.is_transforming()
+        assert not torch_private.is_transforming(user_modes=False)
+        with FlopCounterMode(display=False):
+            assert torch_private.is_transforming(user_modes=False)
+
+
+def test_a_hook_or_a_replaced_forward_intercepts_a_module():
+    module = nn.Identity()
+    for register in (module.register_forward_hook, module.register_forward_pre_hook):
+        with register(print):
+            assert torch_private.is_intercepted(module)
+    assert not torch_private.is_intercepted(module)
+    module.forward = abs
+    assert torch_private.is_intercepted(module)
 
 
 def test_a_batched_gradient_is_told_from_a_plain_one():

@@ -7,9 +7,12 @@ from typing import Any
 from monoreg.arguments import check_integer
 from monoreg.errors import InputError
 from monoreg.layers.lattice import lattice_sizes
+from monoreg.models.lattice.builders import StackShapes
 from monoreg.models.lattice.stack import LatticeStack, json_values
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain, Feature
+
+_NOT_OPTIONS = ("self", "__class__", "constraints", "domain", "data", "weights")
 
 
 class DeepLatticeNetwork(LatticeStack):
@@ -20,6 +23,7 @@ class DeepLatticeNetwork(LatticeStack):
 
     Args:
         data: training rows. With them the first keypoints sit at quantiles, not at even steps.
+        weights: the sample weights of those rows.
         lattices, lattice_inputs, lattice_size, interpolation: the ensemble; see `Lattice`.
         keypoints: for each feature, at most.
         inner_keypoints: in the two later calibrator layers. By default as many as `keypoints`.
@@ -30,6 +34,11 @@ class DeepLatticeNetwork(LatticeStack):
         smoothness, torsion: the weights, in `regularization()`, of the first calibrators'
             `hessian()` and the lattices' `torsion()`.
         calibrator_lr_scale: the first layer's learning rate in `parameter_groups()`, as a factor.
+
+    >>> import torch
+    >>> net = DeepLatticeNetwork(Constraints(increasing=[0], peak=[1]), Domain([0] * 3, [1] * 3))
+    >>> net(torch.rand(5, 3)).shape
+    torch.Size([5, 1])
     """
 
     def __init__(
@@ -38,6 +47,7 @@ class DeepLatticeNetwork(LatticeStack):
         domain: Domain,
         *,
         data: Any = None,
+        weights: Any = None,
         lattices: int = 16,
         lattice_inputs: int = 4,
         keypoints: int = 20,
@@ -54,9 +64,7 @@ class DeepLatticeNetwork(LatticeStack):
         calibrator_lr_scale: float = 1.0,
     ) -> None:
         options = {
-            name: json_values(value)
-            for name, value in locals().items()
-            if name not in ("self", "__class__", "constraints", "domain", "data")
+            name: json_values(value) for name, value in locals().items() if name not in _NOT_OPTIONS
         }
         axes, count = (
             check_integer("lattice_inputs", lattice_inputs),
@@ -65,7 +73,9 @@ class DeepLatticeNetwork(LatticeStack):
         lattice_sizes(lattice_size, axes, count)
         if not 0 < constrained_share <= 1:
             raise InputError(f"constrained_share must be in (0, 1], not {constrained_share!r}.")
-        share = 1 if all(constraints.directions(domain)) else constrained_share
+        kinds = ["calibrator", "linear", "calibrator", "lattice", "calibrator", "linear"]
+        shapes = StackShapes.of(constraints, domain, kinds, type(self).__name__)
+        share = 1 if all(shapes.directions) else constrained_share
         calibrator = {"layer": "calibrator", "monotone": monotone_calibrators}
         inner = calibrator | {
             "keypoints": keypoints if inner_keypoints is None else inner_keypoints
@@ -83,5 +93,5 @@ class DeepLatticeNetwork(LatticeStack):
             inner,
             {"layer": "linear", "outputs": outputs},
         ]
-        super().__init__(constraints, domain, layers, data=data)
+        super().__init__(constraints, domain, layers, data=data, weights=weights)
         self.architecture = {"constraints": constraints, "domain": domain, **options}

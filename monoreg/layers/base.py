@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from monoreg.errors import InputError
-from monoreg.layers.fusion import has_kernels, is_eager
+from monoreg.graph.guarantee import Guarantee
+from monoreg.layers.cache import ContentCache
+from monoreg.layers.fusion import holds_values, is_eager
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -22,6 +24,10 @@ class ConstrainedLayer(nn.Module):
     `state_dict()` and all accessors give projected values.
 
     Outputs are stored column by column, which is what the next layer's kernel reads.
+
+    >>> from monoreg.layers import LinearEmbedding
+    >>> LinearEmbedding(2, 1, directions=[1, -1]).signs()
+    tensor([[ 1., -1.]])
     """
 
     weight: nn.Parameter
@@ -31,7 +37,7 @@ class ConstrainedLayer(nn.Module):
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
         self.weight = nn.Parameter(weight.to(torch.get_default_dtype()).contiguous())
-        self._last: tuple[bytearray, Tensor] | None = None
+        self._projection, self._tables = ContentCache(), ContentCache()
         self._frozen = False
 
     def forward(self, x: Tensor) -> Tensor:
@@ -52,6 +58,10 @@ class ConstrainedLayer(nn.Module):
         weight = self._projected_weight()
         return self._signs(weight).masked_fill(~weight.isfinite().all(), torch.nan)
 
+    def guarantee(self) -> Guarantee:
+        """The signs, and the further shapes that the weights in use have. `audit` reads it."""
+        return Guarantee(self.signs())
+
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}"
 
@@ -71,24 +81,24 @@ class ConstrainedLayer(nn.Module):
         weight = self.weight.detach()
         if self._frozen:
             return weight
-        if not (has_kernels(weight) and is_eager(weight)):
-            return self._project(weight)
-        # Version counters miss fused optimisers and edits of `.data`, so compare the contents.
-        contents, last = weight.contiguous().numpy().data, self._last
-        if last is None or last[0] != contents:
-            last = self._last = bytearray(contents), self._project(weight)
-        return last[1]
+        return self._projection.get(lambda: self._project(weight), *self._sources(weight))
+
+    def _sources(self, weight: Tensor) -> tuple[Tensor, ...]:
+        """The saved tensors on which the projection depends."""
+        return (weight,)
 
     def _feasible_weight(self) -> Tensor:
         """The feasible weights, attached to the graph."""
-        weight = self.weight
-        if self.training and isinstance(weight, nn.Parameter) and is_eager(weight):
-            # Through `.data`, so that the graph of an earlier call stays valid.
-            weight.data.copy_(self._project(weight.data))
-            return weight
-        projected = self._projected_weight()
-        if self._frozen or (not torch.is_grad_enabled() and is_eager(weight)):
+        weight, projected = self.weight, self._projected_weight()
+        if self._frozen:
             return projected
+        if holds_values(weight):
+            if self.training and isinstance(weight, nn.Parameter):
+                weight.data.copy_(projected)  # `.data` keeps the graph of an earlier call valid.
+                self._projection.put(projected, *self._sources(projected))
+                return weight
+            if not torch.is_grad_enabled():
+                return projected
         return projected + (weight - weight.detach())
 
     def _check_input(self, x: Tensor) -> None:
@@ -106,6 +116,9 @@ class ConstrainedLayer(nn.Module):
                 f"{name}. For missing values, start with a Calibrator(missing=True). If the data "
                 "has none, the layers before this one have diverged: lower the learning rate."
             )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"_projection": ContentCache(), "_tables": ContentCache()} | state)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)

@@ -1,6 +1,5 @@
 """A learned number for each level of a category."""
 
-import graphlib
 import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from monoreg.arguments import check_integer
 from monoreg.errors import InputError, suggest
-from monoreg.layers.arguments import Bounds, output_bounds, spread_over
+from monoreg.layers.arguments import Bounds, chain_ranks, output_bounds, spread_over
 from monoreg.layers.base import ConstrainedLayer, trend
 from monoreg.layers.projections import project_order
 
@@ -26,6 +25,10 @@ class CategoricalCalibrator(ConstrainedLayer):
         order: chains of levels along which the output never falls. `[("A", "B", "C"), ("A", "D")]`
             means A <= B <= C and A <= D.
         bounds: `(low, high)` for the outputs, or None.
+
+    >>> grade = CategoricalCalibrator(["A", "B", "C"], order=[("A", "B", "C")])
+    >>> grade.outputs()
+    {'A': 0.25, 'B': 0.5, 'C': 0.75}
     """
 
     edges: Tensor
@@ -45,7 +48,7 @@ class CategoricalCalibrator(ConstrainedLayer):
         if not names or len(codes) < len(names):
             raise InputError("levels must name at least one level, and each level once.")
         pairs = _pairs(order, codes)
-        rank = _ranks(pairs)
+        rank = chain_ranks("order", pairs)
         depth, limits = max(rank.values(), default=0), output_bounds(bounds)
         unit = [(rank[name] + 1) / (depth + 2) if name in rank else 0.5 for name in names]
         super().__init__(1, 1, spread_over(limits, torch.tensor([[*unit, 0.5]])))
@@ -88,18 +91,3 @@ def _pairs(order: Iterable[Any], codes: dict[Hashable, int]) -> list[tuple[Hasha
                 raise InputError(f"Unknown level {level!r} in order. {suggest(level, codes)}")
         pairs += itertools.pairwise(levels)
     return list(dict.fromkeys(pairs))
-
-
-def _ranks(pairs: list[tuple[Hashable, Hashable]]) -> dict[Hashable, int]:
-    """For each ordered level, the length of the longest chain below it."""
-    below: dict[Hashable, list[Hashable]] = {}
-    for low, high in pairs:
-        below.setdefault(high, []).append(low)
-    rank: dict[Hashable, int] = {}
-    try:
-        for level in graphlib.TopologicalSorter(below).static_order():
-            rank[level] = max((rank[low] + 1 for low in below.get(level, [])), default=0)
-    except graphlib.CycleError as error:
-        circle = " <= ".join(map(repr, error.args[1]))
-        raise InputError(f"order runs in a circle: {circle}. Drop one of these pairs.") from None
-    return rank

@@ -1,5 +1,6 @@
 """Where a calibrator's keypoints go."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,22 +10,71 @@ from torch import Tensor
 
 from monoreg.errors import InputError
 
+NEGLIGIBLE_SHARE = 1e-3  # The lightest rows, up to this share of all weight, place no keypoint.
 
-def quantile_keypoints(column: Tensor, most: int) -> Tensor:
+
+def quantile_keypoints(column: Tensor, most: int, weights: Tensor | None = None) -> Tensor:
     """At most `most` distinct values of `column`, its finite extremes among them.
 
     Half are quantiles of the rows, which follow the bulk. The rest are quantiles of the distinct
     values, which still cover the tail when most rows are tied.
     """
-    rows = np.sort(column[column.isfinite()].numpy(force=True))
+    rows, mass = _sorted_rows(column, weights)
     distinct = np.unique(rows)
     if len(distinct) <= most:
         return torch.from_numpy(distinct) if len(distinct) else column.new_zeros(1)
-    by_row = np.unique(rows[np.linspace(0, len(rows) - 1, most // 2 + 1).round().astype(int)])
+    ranks = np.linspace(0, len(rows) - 1, most // 2 + 1)
+    if mass is not None:
+        centres = mass.cumsum() - mass / 2
+        levels = np.linspace(centres[0], centres[-1], len(ranks))
+        ranks = np.interp(levels, centres, np.arange(len(rows)))
+    by_row = np.unique(rows[ranks.round().astype(int)])
     others = np.setdiff1d(distinct, by_row, assume_unique=True)
     spare = most - len(by_row)
     by_value = others[(np.arange(1, spare + 1) * len(others)) // (spare + 1)]
     return torch.from_numpy(np.union1d(by_row, by_value))
+
+
+def _sorted_rows(column: Tensor, weights: Tensor | None) -> tuple[np.ndarray, np.ndarray | None]:
+    """The finite values that carry weight, in order, and their weights unless all are equal."""
+    finite = column.isfinite()
+    rows = column[finite].numpy(force=True)
+    if weights is None or not len(rows):
+        return np.sort(rows), None
+    mass = weights[finite].double().numpy(force=True)
+    lightest = np.sort(mass)
+    least = lightest[np.searchsorted(lightest.cumsum(), NEGLIGIBLE_SHARE * mass.sum())]
+    rows, mass = rows[mass >= least], mass[mass >= least]
+    order = rows.argsort()
+    return rows[order], mass[order] if least < lightest[-1] else None
+
+
+def row_weights(weights: Any, rows: int) -> Tensor | None:
+    """A user's sample weights on the CPU, scaled to a mean of 1."""
+    if weights is None:
+        return None
+    given = weights if isinstance(weights, Tensor) else torch.tensor(np.asarray(weights, float))
+    flat = given.detach().to("cpu", torch.float64).flatten()
+    if len(flat) != rows or not (flat.isfinite().all() and flat.min() >= 0 and flat.any()):
+        raise InputError(
+            f"weights must be {rows} finite numbers of 0 or more, one for each row of data, "
+            "and not all 0."
+        )
+    return (flat / flat.mean()).to(torch.get_default_dtype())
+
+
+def warn_if_unresolved(low: Tensor, high: Tensor) -> None:
+    """Warn of a column that varies, but not once it is rounded to the default dtype."""
+    dtype = torch.get_default_dtype()
+    span = high.to(dtype) - low.to(dtype)
+    if (lost := (high > low) & ((span == 0) | span.isinf())).any():
+        column = int(lost.nonzero()[0])
+        warnings.warn(
+            f"Column {column} runs from {float(low[column])!r} to {float(high[column])!r}, which "
+            f"{dtype} cannot resolve, so nothing can be learned from it. Centre and rescale it, "
+            "or call torch.set_default_dtype(torch.float64) first.",
+            stacklevel=3,
+        )
 
 
 def padded(keypoints: Iterable[Any], width: int | None) -> Tensor:

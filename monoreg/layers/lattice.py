@@ -10,6 +10,7 @@ from torch import Tensor
 
 from monoreg.arguments import check_integer
 from monoreg.errors import InputError, suggest
+from monoreg.graph.guarantee import Guarantee
 from monoreg.layers.arguments import (
     Bounds,
     Directions,
@@ -18,8 +19,9 @@ from monoreg.layers.arguments import (
     spread_over,
 )
 from monoreg.layers.base import ConstrainedLayer, trend
-from monoreg.layers.interpolations import multilinear, simplex
-from monoreg.layers.projections import project_order
+from monoreg.layers.lookups import multilinear, simplex
+from monoreg.layers.projections.grids import grid_edges, project_grid
+from monoreg.layers.projections.pairs import Pair, PairShapes, check_dominance, checked_pairs
 
 INTERPOLATIONS = ("multilinear", "simplex")
 MOST_VERTICES = 2**20
@@ -43,12 +45,21 @@ class Lattice(ConstrainedLayer):
             "simplex" is locally linear and reads one more corner than there are inputs.
         bounds: `(low, high)` for the outputs, or None.
         seed: of the deal, which depends on nothing else.
+        dominates: pairs (a, b) of inputs with a direction. In the unit cube, each lattice is at
+            least as steep along `a` as along `b`. It needs multilinear interpolation.
+        complements: pairs (a, b) of inputs. The slope along `a` does not fall as `b` rises.
+
+    >>> layer = Lattice(3, directions=[1, 1, 0], dominates=[(0, 1)], complements=[(1, 2)])
+    >>> layer(torch.rand(5, 3)).shape, layer.vertex_values().shape
+    (torch.Size([5, 1]), torch.Size([1, 2, 2, 2]))
     """
 
     groups: Tensor
     directions: Tensor
     edges: Tensor
     grid: Tensor
+    dominates: tuple[Pair, ...] = ()
+    complements: tuple[Pair, ...] = ()
 
     def __init__(
         self,
@@ -62,6 +73,8 @@ class Lattice(ConstrainedLayer):
         interpolation: str = "multilinear",
         bounds: Bounds = (0.0, 1.0),
         seed: int = 0,
+        dominates: Iterable[Sequence[int]] = (),
+        complements: Iterable[Sequence[int]] = (),
     ) -> None:
         inputs = check_integer("in_features", in_features)
         if interpolation not in INTERPOLATIONS:
@@ -81,13 +94,19 @@ class Lattice(ConstrainedLayer):
         super().__init__(inputs, len(wiring), torch.empty(len(wiring), math.prod(sizes)))
         self.sizes, self.interpolation, self.bounds = sizes, interpolation, output_bounds(bounds)
         self._in_order = wiring.flatten().tolist() == list(range(inputs))
+        signs = column_signs(directions, inputs)
         for name, tensor in {
             "groups": wiring,
-            "directions": column_signs(directions, inputs)[wiring],
-            "edges": _edges(sizes),
+            "directions": signs[wiring],
+            "edges": grid_edges(sizes),
             "grid": torch.tensor(sizes).repeat(len(wiring), 1),
         }.items():
             self.register_buffer(name, tensor, persistent=False)
+        self.dominates = checked_pairs("dominates", dominates, inputs)
+        self.complements = checked_pairs("complements", complements, inputs)
+        check_dominance(self.dominates, signs, interpolation)
+        if self._pairs():
+            self.pair_shapes = PairShapes(self._pairs(), wiring, self.directions, sizes)
         self.reset_parameters()
 
     @torch.no_grad()
@@ -102,6 +121,16 @@ class Lattice(ConstrainedLayer):
     def vertex_values(self) -> Tensor:
         """(lattices, *sizes). Entry [u, i, j] is lattice u at (i / (n - 1), j / (m - 1))."""
         return self._projected_weight().unflatten(1, self.sizes).clone()
+
+    def guarantee(self) -> Guarantee:
+        signs, weight = self.signs(), self._projected_weight()
+        if not (self._pairs() and weight.isfinite().all()):
+            return Guarantee(signs)
+        shapes = self.pair_shapes.kept(weight, self.groups)
+        if self.interpolation != "multilinear":
+            shapes = {shape for shape in shapes if shape[0] != "dominates"}
+        cube = weight.new_tensor([[0], [1]]).repeat(1, self.in_features)
+        return Guarantee(signs, frozenset(shapes), cube if self.dominates else None)
 
     def laplacian(self) -> Tensor:
         """The sum of squared steps along all edges. As a penalty, it flattens."""
@@ -126,12 +155,20 @@ class Lattice(ConstrainedLayer):
         x = columns.reshape(self.out_features, len(self.sizes), columns.shape[1])
         if self.interpolation == "simplex":
             return simplex(x, weight, self.grid)
-        interpolate = multilinear if max(self.sizes) == 2 else multilinear.plain
+        interpolate = multilinear if max(self.sizes) == 2 else multilinear.definition
         return interpolate(x, weight, self.grid, self.directions)
 
     def _project(self, weight: Tensor) -> Tensor:
-        depth = sum(self.sizes) - len(self.sizes)
-        return project_order(weight, self.edges, self.directions, depth).clamp(*self.bounds)
+        projected = project_grid(weight, self.sizes, self.edges, self.directions)
+        projected = projected.clamp(*self.bounds)
+        if self.dominates or self.complements:
+            shaped = self.pair_shapes.project(weight, self.bounds)
+            return projected.index_copy(0, self.pair_shapes.lattices, shaped)
+        return projected
+
+    def _pairs(self) -> list[tuple[str, Pair]]:
+        kinds = {"dominates": self.dominates, "complements": self.complements}
+        return [(kind, pair) for kind, pairs in kinds.items() for pair in pairs]
 
     def _signs(self, weight: Tensor) -> Tensor:
         start, end, axis = self.edges
@@ -181,13 +218,3 @@ def _checked(groups: Iterable[Iterable[int]], inputs: int) -> Tensor:
     if len({len(row) for row in rows}) != 1 or not rows[0] or max(map(max, rows)) >= inputs:
         raise InputError(f"groups must be lists of one length, of inputs from 0 to {inputs - 1}.")
     return torch.tensor(rows)
-
-
-def _edges(sizes: tuple[int, ...]) -> Tensor:
-    """The start, end and axis of every edge of the grid: (3, edges)."""
-    vertices = torch.arange(math.prod(sizes)).reshape(sizes)
-    edges = []
-    for axis, size in enumerate(sizes):
-        start, end = (vertices.narrow(axis, first, size - 1).flatten() for first in (0, 1))
-        edges.append(torch.stack([start, end, torch.full_like(start, axis)]))
-    return torch.cat(edges, 1)

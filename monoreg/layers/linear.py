@@ -20,6 +20,10 @@ class LinearEmbedding(ConstrainedLayer):
         directions: +1 increasing, -1 decreasing, 0 free. One number, or one an input.
         constrained_outputs: by default all of them, or none if no input is constrained.
         separate: whether to keep free inputs out of the constrained outputs, as the paper does.
+
+    >>> LinearEmbedding(3, 2, directions=[1, -1, 0], constrained_outputs=1).signs()[:, :2]
+    tensor([[ 1., -1.],
+            [ 0.,  0.]])
     """
 
     lowest: Tensor

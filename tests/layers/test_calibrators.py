@@ -1,5 +1,8 @@
 import itertools
 import math
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -50,6 +53,46 @@ def test_quantile_keypoints_survive_ties_tails_constants_and_gaps():
 def test_few_keypoints_still_span_the_column(most):
     keypoints = Calibrator.from_data(torch.arange(6.0)[:, None], keypoints=most).curve(0)[0]
     assert (len(keypoints), keypoints[0], keypoints[-1]) == (most, 0, 5)
+
+
+@pytest.mark.parametrize("light", [0, 1e-6])
+def test_rows_of_negligible_weight_place_no_keypoint(light):
+    x = torch.rand(500, 2).round(decimals=2)
+    mixed, weights = torch.cat([x, 50 * torch.randn(500, 2)]), [3] * 500 + [light] * 500
+    expected = Calibrator.from_data(x).keypoints
+    assert torch.equal(Calibrator.from_data(mixed, weights=weights).keypoints, expected)
+
+
+def test_keypoints_follow_the_weights():
+    x = torch.linspace(0, 1, 1001)[:, None]
+    layer = Calibrator.from_data(x, keypoints=4, weights=torch.where(x < 0.2, 16, 1))
+    assert (layer.keypoints - 0.125).abs().min() < 0.002  # the weighted median
+
+
+@pytest.mark.parametrize("unit", [2.0**-140, 2.0**-126, 2.0**120])
+@pytest.mark.parametrize("keypoints", [[0, 1, 2, 3, 4], [0, 1, 4]])
+def test_the_fit_is_the_same_in_any_unit(keypoints, unit):
+    x, outputs = torch.arange(17.0)[:, None].repeat(1, 2) / 4, []
+    for scale in (1, unit):
+        layer = Calibrator([scale * torch.tensor(keypoints)] * 2, 1, convexity=[0, 1])
+        train(layer, scale * x, (x / 4).square(), 20)
+        outputs.append(layer(scale * x))
+    torch.testing.assert_close(*outputs)
+
+
+@pytest.mark.parametrize("column", [[0, 1e-50], [0, 1e50], [1.7e9, 1.7e9 + 9]])
+def test_a_column_that_float32_cannot_resolve_is_named(column):
+    with pytest.warns(UserWarning, match="Column 1 runs from.*float64"):
+        Calibrator.from_data(np.array([[0, 1], column]).T)
+
+
+@pytest.mark.slow
+def test_kernels_run_where_no_cache_can_be_written():
+    # This locator needs NUMBA_CACHE_DIR, so numba finds no folder, as on a read-only install.
+    settings = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
+    program = "from monoreg.layers import Calibrator; print(Calibrator([[0, 1]], 1).curve(0)[1])"
+    printed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | settings)
+    assert b"[0., 1.]" in printed
 
 
 def test_keypoints_travel_in_the_state_dict():
@@ -124,8 +167,10 @@ def test_categories_keep_their_order_and_unseen_levels_share_one_output():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: Calibrator.from_data(torch.rand(5, 2), keypoints=0), "keypoints must be"),
+        (lambda: Calibrator.from_data(torch.rand(5, 2), keypoints=0), "keypoints is 0"),
         (lambda: Calibrator.from_data(torch.rand(5)), r"\(rows, columns\)"),
+        (lambda: Calibrator.from_data(torch.rand(5, 2), weights=[1, 2]), "weights must be 5"),
+        (lambda: Calibrator.from_data(torch.rand(2, 2), weights=[1, -2]), "0 or more"),
         (lambda: Calibrator([[0]]), "keypoints needs room for 2"),
         (lambda: Calibrator(10), "from_data"),
         (lambda: Calibrator([0, 1, 2]), "for each column"),

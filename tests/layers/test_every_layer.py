@@ -17,9 +17,11 @@ RAGGED = [[0, 0.1, 0.15, 0.7, 0.8, 1], [0.2, 0.9], [0.5], [0, 0.25, 0.5, 0.75, 1
 LAYERS = {
     "calibrator": lambda: Calibrator(RAGGED, DIRECTIONS),
     "convex": lambda: Calibrator(RAGGED, DIRECTIONS, convexity=[1, -1, 1, 0], bounds=None),
+    "even": lambda: Calibrator([[0, 0.5, 1], [0.2, 0.9], [0.5], RAGGED[3]], DIRECTIONS),
     "linear": lambda: LinearEmbedding(4, 3, DIRECTIONS, constrained_outputs=2),
     "pairs": lambda: Lattice(4, DIRECTIONS, lattices=3, lattice_inputs=2),
     "multilinear": lambda: Lattice(4, DIRECTIONS, lattices=2),
+    "odd": lambda: Lattice(4, DIRECTIONS, groups=[[0, 1, 2], [3, 2, 1]]),
     "simplex": lambda: Lattice(4, DIRECTIONS, lattices=2, interpolation="simplex"),
     "wide multilinear": lambda: Lattice(4, DIRECTIONS, size=[3, 2, 4, 3]),
     "wide simplex": lambda: Lattice(4, DIRECTIONS, size=[3, 2, 4, 3], interpolation="simplex"),
@@ -42,11 +44,13 @@ def value_and_gradients(layer, x):
 
 
 def assert_kernels_equal_plain(layer, x):
-    fused = value_and_gradients(layer, x)
+    """The kernels, the batched torch operations and the definition, on the same weights."""
+    fused, tolerance = value_and_gradients(layer, x), 10 * TOLERANCE[x.dtype]
     with plain_torch():
-        plain = value_and_gradients(layer, x)
-    tolerance = 10 * TOLERANCE[x.dtype]
-    torch.testing.assert_close(fused, plain, atol=tolerance, rtol=tolerance)
+        batched = value_and_gradients(layer, x)
+    with forward_ad.dual_level():  # Under any transform, layers follow the definition.
+        defined = value_and_gradients(layer, x)
+    torch.testing.assert_close([fused, batched], [defined] * 2, atol=tolerance, rtol=tolerance)
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
@@ -64,8 +68,9 @@ def test_kernels_equal_the_plain_path_at_each_rank_and_on_ties(inputs, interpola
     assert_kernels_equal_plain(scramble(layer), x)
 
 
-def test_calibrator_kernel_equals_the_plain_path_on_ends_nan_and_infinity():
-    layer = scramble(Calibrator(RAGGED, bounds=None).double())
+@pytest.mark.parametrize("keypoints", [RAGGED, [RAGGED[3], [0.5], [0, 1], [-1, 0, 1]]])
+def test_calibrator_kernel_equals_the_plain_path_on_ends_nan_and_infinity(keypoints):
+    layer = scramble(Calibrator(keypoints, bounds=None).double())
     special = torch.tensor([0, 1, math.nan, math.inf, -math.inf, 1e300], dtype=torch.float64)
     assert_kernels_equal_plain(layer, special[:, None].repeat(1, 4))
 

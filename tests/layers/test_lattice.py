@@ -92,7 +92,7 @@ def test_regularizers_equal_hand_computed_values():
         (lambda: Lattice(3, lattice_inputs=4), "only 3 inputs"),
         (lambda: Lattice(9, lattices=2, lattice_inputs=2), "at least 5 lattices"),
         (lambda: Lattice(3, groups=[[0, 3]]), "from 0 to 2"),
-        (lambda: LinearEmbedding(2, 2, 1, constrained_outputs=0), "at least 1"),
+        (lambda: LinearEmbedding(2, 2, 1, constrained_outputs=0), "1 or more"),
         (lambda: LinearEmbedding(2, 2, 1, constrained_outputs=3), "cannot exceed"),
     ],
 )

@@ -12,7 +12,7 @@ def _locate(x: Array, keys: Array, count: int, segment: Array, fraction: Array) 
     last = max(min(count, len(keys)) - 1, 0)
     low, high, top = keys[0], keys[last], max(last - 1, 0)
     width, rounding = (high - low) / real(last), real(2 * np.finfo(x.dtype).eps) * (high - low)
-    uneven = 0
+    uneven = int(last > 0 and not 0 < real(1) / width < np.inf)  # Tiny or huge units overflow.
     for k in range(last):
         uneven += abs(keys[k] - low - real(np.int32(k)) * width) > rounding
     if uneven:

@@ -1,4 +1,4 @@
-"""Isotonic regression in place, on chains and on any partial order. Sums are in float64."""
+"""Projections in place, onto chains, partial orders and other cones. Sums are in float64."""
 
 import numpy as np
 
@@ -115,3 +115,61 @@ def project_order(values: Array, edges: Array, directions: Array) -> None:
                 _repair(repaired, ends, listed)
         for vertex in range(vertices):
             values[u, vertex] = repaired[vertex]
+
+
+@helper
+def _sweep(
+    moved: Array, multipliers: Array, rows: Array, index: Array, terms: Array, steps: Array
+) -> float:
+    """Meet each inequality of `rows` in turn, and return the largest move."""
+    largest = 0.0
+    for m in rows:
+        slack = 0.0
+        for t in range(len(index)):
+            slack += terms[t, m] * moved[index[t, m]]
+        change = max(-slack * steps[m], -multipliers[m])
+        if change:
+            multipliers[m] += change
+            for t in range(len(index)):
+                moved[index[t, m]] += terms[t, m] * change
+            largest = max(largest, abs(change))
+    return largest
+
+
+@kernel
+def project_inequalities(values: Array, index: Array, coefficients: Array, bounds: Array) -> None:
+    """Hildreth's method again. Between two full sweeps, only the active inequalities are swept."""
+    total, precision = index.shape[2], max(np.finfo(values.dtype).eps / 4, 1e-13)
+    every, active = np.arange(total), np.empty(total, np.int64)
+    point, clipped = np.empty(values.shape[1]), np.empty(values.shape[1])
+    multipliers, steps = np.empty(total), np.empty(total)
+    for u in range(len(values)):
+        ends, terms, tolerance = index[u], coefficients[u], 0.0
+        for vertex in range(len(point)):
+            point[vertex], clipped[vertex] = values[u, vertex], 0.0
+            tolerance = max(tolerance, precision * abs(point[vertex]))
+        for m in range(total):
+            norm = 0.0
+            for t in range(len(ends)):
+                for other in range(len(ends)):
+                    norm += terms[t, m] * terms[other, m] * (ends[t, m] == ends[other, m])
+            multipliers[m], steps[m] = 0.0, OVER_RELAXATION / norm if norm else 0.0
+        listed, full = 0, True
+        for sweep in range(MOST_ROUNDS):
+            rows = every if full else active[:listed]
+            largest = _sweep(point, multipliers, rows, ends, terms, steps)
+            for vertex in range(len(point)):
+                free = point[vertex] + clipped[vertex]
+                inside = min(max(free, bounds[0]), bounds[1])
+                largest = max(largest, abs(inside - point[vertex]))
+                point[vertex], clipped[vertex] = inside, free - inside
+            if full:
+                if not largest > tolerance:
+                    break
+                listed = 0
+                for m in range(total):
+                    active[listed] = m
+                    listed += multipliers[m] > 0
+            full = largest <= tolerance or sweep % SWEEPS_A_ROUND == SWEEPS_A_ROUND - 1
+        for vertex in range(len(point)):
+            values[u, vertex] = point[vertex]

@@ -8,7 +8,10 @@ from omegaconf import OmegaConf
 
 from monoreg import Constraints, Domain, InputError, audit
 from monoreg.models import Crystals, MinMaxNetwork, MonotoneMLP, PositiveMLP, load, save
+from monoreg.models.fitting.learner import FitContext, Rows
+from monoreg.models.fitting.objectives import Logistic
 from monoreg.models.lattice.crystals import crystallize
+from monoreg.training import Trainer
 
 DIRECTIONS = [1, 0, -1, 0, 1, 0]
 CONSTRAINTS, DOMAIN = Constraints.from_directions(DIRECTIONS), Domain([0] * 6, [1] * 6)
@@ -57,8 +60,34 @@ def test_crystals_groups_the_features_that_interact(binary):
     x = torch.rand(3000, 6)
     y = 8 * ((x[:, 1] - 0.5) * (x[:, 5] - 0.5) + x[:, 0] * x[:, 3]) + x[:, 4] - x[:, 2]
     y = (y - 2).sigmoid().bernoulli() if binary else y
-    model = Crystals(CONSTRAINTS, DOMAIN, data=x, targets=y, lattices=3, lattice_inputs=2)
+    # As many rows again, of no weight to speak of, in which other pairs interact.
+    other = 40 * ((x[:, 1] - 0.5) * (x[:, 3] - 0.5) + x[:, 0] * x[:, 4])
+    y = torch.cat([y, (other - 10).sigmoid().bernoulli() if binary else other])
+    rows = Rows(x.repeat(2, 1), y, torch.tensor([1] * 3000 + [1e-6] * 3000))
+    given = {"data": rows.x, "targets": rows.y, "weights": rows.weight}
+    if binary:
+        given = {"context": FitContext(CONSTRAINTS, DOMAIN, Logistic(), rows, rows)}
+    model = Crystals(CONSTRAINTS, DOMAIN, lattices=3, lattice_inputs=2, **given)
     assert sorted(model.architecture["groups"]) == [[0, 3], [1, 5], [2, 4]]
+
+
+def test_crystals_first_fit_guesses_no_loss_and_keeps_to_its_device_and_generator(monkeypatch):
+    fits, x = [], torch.rand(50, 6)
+    monkeypatch.setattr(Trainer, "fit", lambda self, task, data: fits.append((self, task.loss)))
+    torch.manual_seed(1)
+    model = Crystals(CONSTRAINTS, DOMAIN, data=x, targets=x[:, 0].round())
+    after = torch.get_rng_state()
+    assert {trainer.device for trainer, _ in fits} == {"cpu"}
+    assert fits[0][1](torch.tensor([[4.0]]), torch.ones(1), torch.ones(1)) == 9
+    torch.manual_seed(1)
+    Crystals(CONSTRAINTS, DOMAIN, groups=model.architecture["groups"], data=x)
+    assert torch.equal(torch.get_rng_state(), after)
+    rows = Rows(x, x[:, 0].round(), torch.ones(50))
+    context = FitContext(
+        CONSTRAINTS, DOMAIN, Logistic(), rows, rows, trainer=Trainer(device="meta")
+    )
+    Crystals(CONSTRAINTS, DOMAIN, context=context)
+    assert (fits[-1][0].device, fits[-1][1]) == ("meta", context.objective.mean)
 
 
 @pytest.mark.parametrize(

@@ -185,7 +185,7 @@ def test_free_network_features_can_feed_a_lattice():
         ([{"layer": "calibrator", "keypoint": 5}], "no option 'keypoint'.*mean 'keypoints'"),
         ([{"layer": "calibrator", "torsion": 1}], "no option 'torsion'"),
         ([{"layer": "calibrator", "hessian": -1}], "hessian.*-1"),
-        ([{"layer": "calibrator", "keypoints": 1}], r"layers\[0\] \(calibrator\): keypoints must"),
+        ([{"layer": "calibrator", "keypoints": 1}], r"layers\[0\] \(calibrator\): keypoints is 1"),
         ([{"layer": "calibrator", "convex": [1], "concave": [1]}], "both convex and concave"),
         ([{"layer": "linear"}, {"layer": "calibrator", "convex": [0]}], "first layer"),
         ([{"layer": "linear", "init": "papre"}], "mean 'paper'"),
@@ -200,3 +200,50 @@ def test_bad_layers_are_named(layers, message):
 def test_a_huge_network_is_refused_before_any_layer_is_built():
     with pytest.raises(InputError, match="ensemble"):
         small_dln(lattices=10**9)
+
+
+def sweeps(model, column):
+    x = torch.rand(30, 1, 5, dtype=torch.float64).repeat(1, 41, 1)
+    x[:, :, column] = torch.linspace(-0.1, 1.1, 41)
+    return x, model(x)[..., 0]
+
+
+def test_a_network_that_starts_with_calibrators_keeps_valleys_and_peaks():
+    constraints = Constraints([0], valley=[1], peak=[3])
+    model = DeepLatticeNetwork(constraints, DOMAIN, lattices=4, monotone_calibrators=True).double()
+    x = torch.rand(256, 5).double()
+    y = (x[:, 1:2] - 0.3).abs() * x[:, :1] - (x[:, 3:4] - 0.6).abs()
+    assert train(model, x, y, 100) < 0.1 * y.var()
+    train(model, x, torch.sin(12 * x[:, 1:2]) + torch.sin(12 * x[:, 3:4]), 30)
+    for column, sign in ((1, 1), (3, -1)):
+        steps = sign * sweeps(model, column)[1].diff()
+        assert not (((steps > 1e-12).cumsum(1) > 0) & (steps < -1e-12)).any()
+
+
+@pytest.mark.parametrize("first", [[], [{"layer": "calibrator"}]])
+@pytest.mark.parametrize("pair", [(0, 2), (1, 3)])
+def test_a_sum_of_lattices_keeps_complements(first, pair):
+    lattices = {"layer": "lattice", "groups": [[0, 2, 4], [1, 3, 0], [1, 3, 2]]}
+    constraints = Constraints([0], [2], complements=[pair])
+    model = LatticeStack(constraints, DOMAIN, [*first, lattices, {"layer": "linear"}]).double()
+    x = torch.rand(256, 5).double()
+    train(model, x, -4 * (x[:, pair] - 0.5).prod(1, keepdim=True) + x[:, 2:3], 30)
+    x, lower = sweeps(model, pair[0])
+    x[:, :, pair[1]] += 0.2
+    assert (model(x)[..., 0] - lower).diff().min() > -1e-12
+    assert worst_drop(model, [1, 0, -1], x[:, 0]) < 1e-12
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"dominates": [(0, 4)]},
+        {"complements": [(0, 1)]},
+        {"convex": [0]},
+        {"slopes": {0: (0, 1)}},
+        {"where": {1: (0, 0.5)}},
+    ],
+)
+def test_a_shape_that_the_network_cannot_keep_is_refused_by_name(shape):
+    with pytest.raises(InputError, match=f"DeepLatticeNetwork cannot keep `{next(iter(shape))}`"):
+        DeepLatticeNetwork(Constraints([0, 4], **shape), DOMAIN)

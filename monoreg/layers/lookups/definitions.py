@@ -1,12 +1,10 @@
-"""The three look-ups, in plain torch. The batch is the last axis, and the units are the first."""
+"""The look-ups in operations that every tracer, transform and exporter can follow."""
 
 import torch
 from torch import Tensor
 
-from monoreg.layers.fusion import Interpolation
 
-
-def _piecewise_linear(x: Tensor, values: Tensor, keypoints: Tensor, counts: Tensor) -> Tensor:
+def piecewise_linear(x: Tensor, values: Tensor, keypoints: Tensor, counts: Tensor) -> Tensor:
     """x: (units, batch). values: one for each of the K keypoints, and then the one for NaN."""
     missing = x.isnan()
     x = torch.where(missing, keypoints[:, :1], x)
@@ -35,7 +33,7 @@ def _cell(x: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return (corner * strides[:, :, None]).sum(1), position - corner, strides[:, :, None]
 
 
-def _multilinear(x: Tensor, values: Tensor, sizes: Tensor, _directions: Tensor) -> Tensor:
+def multilinear(x: Tensor, values: Tensor, sizes: Tensor, _directions: Tensor) -> Tensor:
     """x: (units, axes, batch). values: (units, vertices), the last axis varying fastest."""
     vertex, fraction, strides = _cell(x, sizes)
     axes = x.shape[1]
@@ -51,7 +49,7 @@ def _multilinear(x: Tensor, values: Tensor, sizes: Tensor, _directions: Tensor) 
     return corners[:, 0]
 
 
-def _simplex(x: Tensor, values: Tensor, sizes: Tensor) -> Tensor:
+def simplex(x: Tensor, values: Tensor, sizes: Tensor) -> Tensor:
     """Walk from the cell's lowest vertex to its highest, along the largest fraction first."""
     vertex, fraction, strides = _cell(x, sizes)
     axes = torch.arange(x.shape[1], device=x.device)
@@ -60,8 +58,3 @@ def _simplex(x: Tensor, values: Tensor, sizes: Tensor) -> Tensor:
     start = vertex[:, None] + (earlier * strides[:, None]).sum(2)
     rise = values.gather(1, (start + strides).flatten(1)) - values.gather(1, start.flatten(1))
     return values.gather(1, vertex) + (fraction * rise.reshape(fraction.shape)).sum(1)
-
-
-piecewise_linear = Interpolation(_piecewise_linear, "piecewise_linear")
-multilinear = Interpolation(_multilinear, "multilinear")
-simplex = Interpolation(_simplex, "simplex")
