@@ -105,7 +105,7 @@ class Trainer:
         figures. Training resumes from the file `checkpoint` if it exists, and writes it as it goes.
         Random numbers come from a stream of this call's own.
         """
-        home, device = next(task.parameters()).device, self._device()
+        home, device = next(task.parameters()).device, self.resolve_device()
         task.to(device)
         optimizer = task.optimizer(self.lr, self.weight_decay)
         for group in optimizer.param_groups:
@@ -119,7 +119,8 @@ class Trainer:
         task.to(home)
         return state.best_figures
 
-    def _device(self) -> torch.device:
+    def resolve_device(self) -> torch.device:
+        """The device that `fit` trains on."""
         if self.device == "auto":
             return torch.device("cuda" if torch.cuda.is_available() else "cpu")
         try:

@@ -119,7 +119,7 @@ def run(job: Job) -> Outcome:
             **_detection(task.model, penalty, data, *attack),
             "seconds": seconds,
         }
-    models = {name: task.model for name, (task, _) in trained.items()}
+    models = {name: task.model.cpu() for name, (task, _) in trained.items()}
     return Outcome(
         validation=figures[PENALISED]["validation_slice_accuracy"],
         metrics={"data": data.name, "other_data": data.other and data.other[0]}

@@ -32,7 +32,7 @@ def read(model: nn.Module, penalty: GroupPenalty, x: Tensor) -> Readings:
         logits = model(chunk)
         # One minus the top probability, summed from the others so that it does not round to 0.
         doubt = logits.double().softmax(1).sort(1).values[:, :-1].sum(1)
-        slices = penalty.predict(model, chunk), penalty.anomaly_score(model, chunk)
+        slices = penalty.totals(model, chunk).argmax(1), penalty.anomaly_score(model, chunk)
         parts.append((logits.argmax(1), slices[0], doubt, slices[1]))
     return Readings(*(torch.cat(column).cpu() for column in zip(*parts, strict=True)))
 
@@ -43,7 +43,7 @@ def accuracies(model: nn.Module, penalty: GroupPenalty, images: Images) -> dict[
     hits = torch.zeros(2)
     for rows in torch.arange(len(images)).split(_CHUNK):
         x, y = (part.to(device_of(model)) for part in images[rows])
-        hits += (torch.stack([model(x).argmax(1), penalty.predict(model, x)]) == y).sum(1).cpu()
+        hits += (torch.stack([model(x), penalty.totals(model, x)]).argmax(2) == y).sum(1).cpu()
     return {"accuracy": int(hits[0]) / len(images), "slice_accuracy": int(hits[1]) / len(images)}
 
 

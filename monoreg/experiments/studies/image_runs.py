@@ -14,6 +14,7 @@ from monoreg.arguments import check_number
 from monoreg.errors import InputError
 from monoreg.experiments.running.job import Job, build
 from monoreg.training import Task
+from monoreg.training.seeding import seeded
 from monoreg.training.trainer import Rows
 
 TaskType = TypeVar("TaskType", bound=Task)
@@ -51,7 +52,7 @@ def train_both(
     """Train `make_task(weight)`, then the control `make_task(0)`: each task with its seconds.
 
     Both start from the same weights and see the same batches. `experiment.control=false` leaves
-    out the second.
+    out the second. The tasks stay on the trainer's device, to be scored there.
     """
     config = job.config
     trainer = build(config.trainer)
@@ -60,8 +61,9 @@ def train_both(
         plan.append((CONTROL, "control/", 0.0))
     trained = {}
     for number, (name, prefix, weight) in enumerate(plan):
-        torch.manual_seed(config.seed)
-        task, start = make_task(weight), time.perf_counter()
+        with seeded(config.seed):
+            task = make_task(weight).to(trainer.resolve_device())
+        start = time.perf_counter()
         trainer.fit(
             task,
             data,

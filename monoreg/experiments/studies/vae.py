@@ -93,6 +93,8 @@ def run(job: Job) -> Outcome:
         | {"validation_hue_order": each.hue_order(each.validation, count), "seconds": seconds[name]}
         for name, each in examined.items()
     }
+    for each in examined.values():
+        each.model.cpu()
     return Outcome(
         validation=figures[PENALISED]["validation_hue_order"],
         metrics={"data": source.description, **with_control(figures)},

@@ -1,14 +1,16 @@
 """Group monotonicity: one slice of a layer's channels for each class."""
 
 import math
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monoreg.arguments import check_number
+from monoreg.arguments import check_integer, check_number
 from monoreg.errors import InputError, suggest
 from monoreg.penalties.vision.per_image import checked_indices, row_gradients, tracked
 from monoreg.probing.isolation import probing
@@ -21,26 +23,40 @@ class GroupPenalty(nn.Module):
     left over at the end belong to no class and stay free. For an example of class y:
 
         O_k = sum over the channels w of S_k, and all positions, of d logit_y / d a_w
-        Omega = CE(O / temperature, y)
+        T_k = the same sum of the activations a_w
+        Omega = CE(O / temperature, y) + totals_weight * CE(T / temperature, y)
 
-    Once the model is trained, `totals`, `predict`, `anomaly_score` and `heat_maps` read the slices.
+    The paper has the first term alone, which a net can satisfy without changing T. After training,
+    `totals`, `predict`, `anomaly_score`, `fit_detector` and `heat_maps` read the slices.
     Every method calls the model in eval mode and leaves it as it was. Nothing is guaranteed.
 
     Args:
         layer_name: A name from `model.named_modules()`. The layer must run once in a forward pass.
         channel_dim: The axis of the layer's output that holds channels; -1 in a transformer.
+        totals_weight: 0 gives the paper's form.
+
+    >>> net = nn.Sequential(nn.Conv2d(1, 6, 3), nn.ReLU(), nn.Flatten(), nn.Linear(24, 3))
+    >>> x, y = torch.rand(8, 1, 4, 4), torch.arange(8) % 3
+    >>> penalty = GroupPenalty("1", classes=3)
+    >>> (F.cross_entropy(net(x), y) + penalty(net, x, y)).backward()
+    >>> penalty.totals(net, x).shape
+    torch.Size([8, 3])
     """
 
     def __init__(
-        self, layer_name: str, classes: int, temperature: float = 1.0, channel_dim: int = 1
+        self,
+        layer_name: str,
+        classes: int,
+        temperature: float = 1.0,
+        channel_dim: int = 1,
+        totals_weight: float = 1.0,
     ) -> None:
         super().__init__()
-        if not isinstance(classes, int | np.integer) or classes < 2:
-            raise InputError(f"classes is {classes!r}. Give the number of classes, 2 or more.")
         self.layer_name = str(layer_name)
-        self.classes = int(classes)
+        self.classes = check_integer("classes", classes, 2)
         self.temperature = check_number("temperature", temperature)
         self.channel_dim = channel_dim
+        self.totals_weight = check_number("totals_weight", totals_weight, zero=True)
 
     def forward(self, model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
         """Omega, as a mean over the batch, from one forward and one backward pass.
@@ -50,7 +66,8 @@ class GroupPenalty(nn.Module):
         y = checked_indices("y", y, x, self.classes)
         training = torch.is_grad_enabled()
         with probing(model, x.device.type) as bare, torch.enable_grad():
-            activations, logits = self._run(bare, x)
+            with self._relu_inputs(bare) as rectified:
+                activations, logits = self._run(bare, x)
             true_logits = logits.gather(1, y.clone()[:, None])
             slopes = row_gradients(true_logits, activations, create_graph=training)
         if slopes is None:
@@ -58,26 +75,61 @@ class GroupPenalty(nn.Module):
                 f"The logits do not depend on the layer {self.layer_name!r}. "
                 "Name a layer on the way to them."
             )
-        return F.cross_entropy(self._totals(slopes) / self.temperature, y)
+        omega = F.cross_entropy(self._totals(slopes) / self.temperature, y)
+        if not self.totals_weight:
+            return omega
+        totals = self._totals(activations)
+        if rectified:  # A slice of dead ReLUs has no gradient. Pass it to the nearest to firing.
+            nearest = self._slices(rectified[0]).flatten(2).amax(2)
+            dead = (totals == 0) & F.one_hot(y, self.classes).bool()
+            totals = totals + dead * (nearest - nearest.detach())
+        return omega + self.totals_weight * F.cross_entropy(totals / self.temperature, y)
 
     @torch.no_grad()
     def totals(self, model: nn.Module, x: Tensor) -> Tensor:
         """T, the sum of each slice's activations: (batch, classes)."""
-        with probing(model, x.device.type) as bare:
-            return self._totals(self._run(bare, x)[0])
+        return self._totals_and_logits(model, x)[0]
 
+    @torch.no_grad()
     def predict(self, model: nn.Module, x: Tensor) -> Tensor:
-        """The class with the largest slice total: (batch,)."""
-        return self.totals(model, x).argmax(1)
+        """The class with the largest slice total: (batch,).
+
+        Warns if, on a batch of 100 or more, that is mostly not the class of the model's output.
+        """
+        totals, logits = self._totals_and_logits(model, x)
+        predicted = totals.argmax(1)
+        agreement = float((predicted == logits.argmax(1)).float().mean())
+        if len(x) >= 100 and agreement < 0.5:
+            warnings.warn(
+                f"The slices of {self.layer_name!r} agree with the model's output on only "
+                f"{agreement:.0%} of these rows. Train with totals_weight above 0, and name a "
+                "layer that is deep enough to see most of the image.",
+                stacklevel=3,
+            )
+        return predicted
 
     def anomaly_score(self, model: nn.Module, x: Tensor, temperature: float = 1.0) -> Tensor:
         """The entropy of softmax(T / temperature), from 0 (one slice leads) to 1 (none does).
 
-        Totals lie far apart, so most scores are tiny. float64 keeps their order.
+        This is the paper's score. Strong attacks lower it: `fit_detector` does better. Totals lie
+        far apart, so most scores are tiny. float64 keeps their order.
         """
         totals = self.totals(model, x).double() / check_number("temperature", temperature)
         entropy = torch.special.entr(totals.softmax(1)).sum(1)
         return (entropy / math.log(self.classes)).clamp(max=1)
+
+    @torch.no_grad()
+    def fit_detector(self, model: nn.Module, x: Tensor, batch_size: int = 256) -> "TotalsDetector":
+        """A detector of inputs whose totals are unlike those of the clean images `x`.
+
+        Fit it once training is over, on at least a few dozen images of each class.
+        """
+        if len(x) <= 2 * self.classes:
+            raise InputError(f"x has {len(x)} images. Give a few dozen of each class, or more.")
+        batches = x.split(check_integer("batch_size", batch_size))
+        readings = zip(*(self._totals_and_logits(model, batch) for batch in batches), strict=True)
+        totals, logits = (torch.cat(parts) for parts in readings)
+        return TotalsDetector(self, totals, logits.argmax(1))
 
     @torch.no_grad()
     def heat_maps(self, model: nn.Module, x: Tensor, y: Tensor | None = None) -> Tensor:
@@ -95,6 +147,35 @@ class GroupPenalty(nn.Module):
         y = logits.argmax(1) if y is None else checked_indices("y", y, x, self.classes)
         maps = self._slices(activations)[torch.arange(len(x)), y].sum(1, keepdim=True)
         return F.interpolate(maps, x.shape[2:], mode="bilinear")[:, 0]
+
+    def _totals_and_logits(self, model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
+        with probing(model, x.device.type) as bare:
+            activations, logits = self._run(bare, x)
+        return self._totals(activations), logits
+
+    @contextmanager
+    def _relu_inputs(self, model: nn.Module) -> Iterator[list[Tensor]]:
+        """Gives a list that will hold what went into the layer's last ReLU, if it ends in one."""
+        layer, last, found = self._layer(model), {}, list[Tensor]()
+
+        def before(relu: Any, inputs: Any) -> Any:
+            last["input"] = inputs[0]
+            return (inputs[0].clone(),) if relu.inplace else None
+
+        def after(_relu: nn.Module, _inputs: Any, output: Tensor) -> None:
+            last["output"] = output
+
+        def finish(_layer: nn.Module, _inputs: Any, output: Any) -> None:
+            if last and output is last["output"]:
+                found.append(last["input"])
+
+        with ExitStack() as hooks:
+            for part in layer.modules() if self.totals_weight else ():
+                if isinstance(part, nn.ReLU | nn.ReLU6):
+                    hooks.enter_context(part.register_forward_pre_hook(before))
+                    hooks.enter_context(part.register_forward_hook(after))
+            hooks.enter_context(layer.register_forward_hook(finish))
+            yield found
 
     def _run(self, model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
         """The layer's output and the logits."""
@@ -153,3 +234,43 @@ class GroupPenalty(nn.Module):
 
     def _totals(self, values: Tensor) -> Tensor:
         return self._slices(values).flatten(2).sum(2)
+
+
+class TotalsDetector(nn.Module):
+    """The Mahalanobis distance of an image's slice totals from clean totals of its predicted class.
+
+    `GroupPenalty.fit_detector` makes one, and `detector(model, x)` gives a distance for each
+    image. Each class has its own mean and covariance. A class with few images takes most of its
+    covariance from the others.
+    """
+
+    means: Tensor
+    whitening: Tensor
+
+    def __init__(self, penalty: GroupPenalty, totals: Tensor, predicted: Tensor) -> None:
+        super().__init__()
+        if not totals.isfinite().all():
+            raise InputError("Some slice totals are NaN or infinite. Check x and the weights.")
+        self.penalty, classes = penalty, penalty.classes
+        values, members = totals.cpu().double(), F.one_hot(predicted.cpu(), classes).double()
+        counts = members.sum(0)
+        means = (members.T @ values / counts[:, None]).where(counts[:, None] > 0, values.mean(0))
+        residuals = values - members @ means
+        pooled = residuals.T @ residuals / len(values)
+        pooled += (1e-6 * float(pooled.trace()) or 1.0) * torch.eye(classes)
+        scatter = torch.stack([residuals[rows].T @ residuals[rows] for rows in members.T.bool()])
+        covariance = (scatter + classes * pooled) / (counts + classes)[:, None, None]
+        like = totals.to(torch.promote_types(totals.dtype, torch.float32))
+        self.register_buffer("means", means.to(like))
+        self.register_buffer("whitening", torch.linalg.cholesky(covariance).inverse().to(like))
+
+    def forward(self, model: nn.Module, x: Tensor) -> Tensor:
+        """(batch,). It is differentiable in `x`, so that an attack can take it into account."""
+        with torch.set_grad_enabled(torch.is_grad_enabled() and x.requires_grad):
+            totals, logits = self.penalty._totals_and_logits(model, x)
+        return self.distance(totals, logits.argmax(1))
+
+    def distance(self, totals: Tensor, classes: Tensor) -> Tensor:
+        """How far each row of `totals` is from the clean totals of its entry in `classes`."""
+        residuals = totals - self.means[classes]
+        return (self.whitening[classes] * residuals[:, None]).sum(2).norm(dim=1)

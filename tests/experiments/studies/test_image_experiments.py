@@ -18,9 +18,11 @@ from monoreg.data.datasets.pairs import Pairs
 from monoreg.data.datasets.scenes import Scenes
 from monoreg.errors import InputError
 from monoreg.experiments.running.job import Job, build
+from monoreg.experiments.studies import group_cnn
 from monoreg.experiments.studies.group_cnn import GroupTask, _shifted_and_mirrored
 from monoreg.experiments.studies.vae import PairTask, _most_divergent
 from monoreg.models import ConvClassifier, ConvVAE, load
+from monoreg.training import Trainer
 
 pytestmark = pytest.mark.usefixtures("no_downloads")
 
@@ -73,6 +75,21 @@ def test_the_cifar_configs_run(run, tmp_path, name):
     outcome = run(f"experiment={name}", *data, *SMALL_CNN, *BRIEF, "experiment.control=false")
     assert 0 <= outcome.metrics["pgd_0.031"]["slice_auroc"] <= 1
     assert "control" not in outcome.metrics
+
+
+def test_models_are_attacked_on_the_trainers_device_and_leave_the_global_generator(
+    run, monkeypatch
+):
+    def stop(model, *_):
+        raise StopIteration(next(model.parameters()).device.type)
+
+    monkeypatch.setattr(Trainer, "fit", lambda *_, **__: None)
+    monkeypatch.setattr(group_cnn, "accuracies", lambda *_: {})
+    monkeypatch.setattr(group_cnn, "_detection", stop)
+    before = torch.get_rng_state()
+    with pytest.raises(StopIteration, match="meta"):
+        run("experiment=group_cnn", "data=digits", "trainer.device=meta")
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 def test_weight_zero_equals_the_control(run):
@@ -144,7 +161,7 @@ def test_augmentation_shifts_by_an_eighth_at_most_and_mirrors():
 
 
 def test_the_timm_example_trains_a_model_with_the_same_layer_names():
-    script = runpy.run_path(str(ROOT / "scripts" / "timm_resnet18.py"))
+    script = runpy.run_path(str(ROOT / "scripts" / "studies" / "timm_resnet18.py"))
     stage = nn.Sequential(nn.Linear(192, 43), nn.BatchNorm1d(43), nn.ReLU())
     layers = {
         "pool": nn.AvgPool2d(8),
@@ -157,7 +174,7 @@ def test_the_timm_example_trains_a_model_with_the_same_layer_names():
 
 
 def test_the_sweep_script_runs_its_settings():
-    script = runpy.run_path(str(ROOT / "scripts" / "sweep_label_free.py"))
+    script = runpy.run_path(str(ROOT / "scripts" / "studies" / "sweep_label_free.py"))
     setting = script["PARTS"]["latents"][-1]
     order, error, _ = script["one_run"]([*script["SHORT"], *setting, *SMALL_VAE, *BRIEF])
     assert order == 0 and 0 < error < 0.25

@@ -6,6 +6,8 @@ from unittest import mock
 
 import pytest
 import torch
+from sklearn.datasets import load_digits
+from sklearn.metrics import roc_auc_score
 from torch import nn
 from torch.nn import functional as F
 
@@ -43,8 +45,12 @@ def batch():
 def test_equals_a_hand_computed_value_and_leaves_the_fifth_channel_out():
     # O is (6, -2) for class 0 and (1, 4) for class 1.
     expected = (math.log(1 + math.exp(-8 / 2)) + math.log(1 + math.exp(-3 / 2))) / 2
-    omega = GroupPenalty("a", 2, 2.0)(tiny(), torch.randn(2, 5, 1, 2), torch.tensor([0, 1]))
-    assert omega.item() == pytest.approx(expected)
+    x, y = torch.zeros(2, 5, 1, 2), torch.tensor([0, 1])
+    x[:, 0] = 1  # T is (2, 0).
+    paper = GroupPenalty("a", 2, 2.0, totals_weight=0)(tiny(), x, y)
+    assert paper.item() == pytest.approx(expected)
+    on_totals = (math.log(1 + math.exp(-1)) + math.log(1 + math.exp(1))) / 2
+    assert GroupPenalty("a", 2, 2.0)(tiny(), x, y).item() == pytest.approx(expected + on_totals)
 
 
 def test_value_and_gradient_equal_an_image_by_image_reference(batch):
@@ -56,7 +62,7 @@ def test_value_and_gradient_equal_an_image_by_image_reference(batch):
         (slopes,) = torch.autograd.grad(reference[1:](a + 0)[0, label], a, create_graph=True)
         totals = torch.stack([slopes[0, 2 * k : 2 * k + 2].sum() for k in range(3)])
         expected = expected + F.cross_entropy(totals / 0.5, label) / 6
-    omega = GroupPenalty("0", 3, temperature=0.5)(model, *batch)
+    omega = GroupPenalty("0", 3, temperature=0.5, totals_weight=0)(model, *batch)
     assert all(weight.grad is None for weight in model.parameters())
     model(batch[0])  # moves the running statistics before the backward pass
     omega.backward()
@@ -177,3 +183,54 @@ def test_refuses_a_layer_that_runs_twice_or_feeds_nothing():
         GroupPenalty("0", 2)(model, x, y)
     with pytest.raises(InputError, match="Heat maps need images"):
         GroupPenalty("0", 2).heat_maps(model, x)
+
+
+@pytest.mark.slow
+def test_slices_classify_under_a_flatten_and_one_linear_layer():
+    digits = load_digits()
+    x, y = torch.tensor(digits.images).float()[:, None] / 16, torch.tensor(digits.target)
+    net = nn.Sequential(
+        *(nn.Conv2d(1, 16, 3), nn.ReLU(), nn.Conv2d(16, 32, 3), nn.ReLU()),
+        *(nn.Conv2d(32, 40, 3), nn.ReLU(), nn.Flatten(), nn.Linear(160, 10)),
+    )
+    penalty, optimizer = GroupPenalty("5", 10), torch.optim.Adam(net.parameters(), 5e-3)
+    known, held_out = torch.randperm(len(x)).split(1400)
+    for rows in known[torch.randint(1400, (300, 32))]:
+        optimizer.zero_grad()
+        (F.cross_entropy(net(x[rows]), y[rows]) + penalty(net, x[rows], y[rows])).backward()
+        optimizer.step()
+    detector, x, y = penalty.fit_detector(net, x[known]), x[held_out], y[held_out]
+    output = (net(x).argmax(1) == y).float().mean()
+    assert (penalty.predict(net, x) == y).float().mean() > max(output - 0.02, 0.9)
+    distances = detector(net, torch.cat([x, torch.rand_like(x)]))
+    assert roc_auc_score([0] * len(x) + [1] * len(x), distances) > 0.9
+
+
+def test_predict_warns_when_the_slices_do_not_classify():
+    x = torch.rand(100, 5, 1, 2)
+    x[:, 2:4] += 5  # The slices say class 1, and the fifth channel makes the output say 0.
+    x[:, 4] += 5
+    with pytest.warns(UserWarning, match="agree with the model's output on only 0%"):
+        GroupPenalty("a", 2).predict(tiny(), x)
+
+
+def test_the_detector_measures_in_each_classs_own_standard_deviations():
+    model, penalty = nn.Sequential(nn.Identity()), GroupPenalty("0", 3)
+    centres, spreads = 100 * torch.eye(3)[:2], torch.tensor([[1.0, 2, 3], [4, 1, 1]])
+    clean = (centres + spreads * torch.randn(5000, 2, 3)).flatten(0, 1)
+    detector = penalty.fit_detector(model, clean, batch_size=3000)
+    x = centres + spreads * torch.tensor([[0.0, 3, 4], [2, 0, 0]])
+    assert detector(model, x).tolist() == pytest.approx([5, 2], rel=0.05)
+    assert 10 < detector(model, torch.tensor([[0.0, 0, 100]])) < math.inf  # a class never seen
+    assert detector(model, x.requires_grad_()).requires_grad
+    with pytest.raises(InputError, match="x has 4 images"):
+        penalty.fit_detector(model, clean[:4])
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_a_slice_of_dead_relus_still_gets_a_gradient(inplace):
+    body = nn.Sequential(nn.Linear(3, 4), nn.ReLU(inplace))
+    model, x, y = nn.Sequential(body, nn.Linear(4, 2)), torch.rand(6, 3), torch.arange(6) % 2
+    body[0].bias.data[:2] = -50
+    GroupPenalty("0", 2)(model, x, y).backward()
+    assert body[0].bias.grad[:2].sum() < 0
