@@ -21,7 +21,7 @@ from torch import nn
 from monoreg import torch_private
 from monoreg.arguments import check_number
 from monoreg.checks.audit import audit
-from monoreg.checks.verdict import Audit, Counterexample
+from monoreg.checks.verdict import Audit, Counterexample, Status
 from monoreg.checks.wording import listed
 from monoreg.encoding.columns import Column, Date, Exposure, Number
 from monoreg.models.estimators.raw_rows import OnRawRows, RawRows
@@ -69,7 +69,7 @@ def audit_estimator(
             model = OnRawRows(raw, fitted) if networks else lambda x: fitted.response(raw.codes(x))
             again = search(model, share)
             tried = (*result.tried, f"{again.tried[-1]} among raw rows")
-            status = "refuted" if again.status == "refuted" else "unknown"
+            status: Status = "refuted" if again.status == "refuted" else "unknown"
             kept = {k: getattr(result, k) for k in ("obstacles", "advice", "proved", "share")}
             result = replace(again, status=status, method="search", tried=tried, **kept)
         result = replace(result, proved=_proved_columns(fitted, result.proved))
@@ -186,20 +186,22 @@ def _confirmed(
     """Those counterexamples that the estimator's own predictions confirm, worst first."""
     confirmed, names = [], raw.encoding.names
     for each in found:
-        position = names.index(each.feature) if isinstance(each.feature, str) else each.feature
+        feature: Any = each.feature
+        position, number = names.index(feature) if feature in names else feature, each.output or 0
+        assert isinstance(number, int)
         column, points = raw.encoding.columns[position], raw.rounded(each.rows)
         frame, codes = raw.frame(points), raw.codes(points)[:, position].numpy()
-        scores = _scores(estimator, frame).reshape(len(frame), -1)[:, each.output or 0]
+        scores = _scores(estimator, frame).reshape(len(frame), -1)[:, number]
         excess = _excess(column, scores)
-        if excess > least and column.in_order(codes).all():
+        if excess > least and isinstance(column, Number) and column.in_order(codes).all():
             rows = frame.astype(object) if frame.dtypes.nunique() > 1 else frame
-            output = None if each.output is None else estimator.fitted_.output_names[each.output]
+            output = None if each.output is None else estimator.fitted_.output_names[number]
             confirmed.append(
                 Counterexample(
                     *(rows.iloc[0], rows.iloc[-1], column.name),
                     *(_shown(column, codes), tuple(scores.tolist()), output),
                     rows=frame,
-                    shape=column.shape and Shape(column.shape, (column.name,)),
+                    shape=Shape(column.shape, (column.name,)) if column.shape else None,
                     excess=excess,
                 )
             )

@@ -68,7 +68,7 @@ class MonotoneEstimator(BaseEstimator):
             checkpoint: A file that training writes as it goes, and resumes from.
         """
         for name in ("fitted_", "validation_response_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         sample, model, seed = Sample.of(X, y, sample_weight, groups), self._model(), self._seed()
         classes = self._classes(sample.target, getattr(y, "dtype", None))
         kind, settings = self._objective(classes)

@@ -163,7 +163,7 @@ def _build(factory: Any, context: FitContext) -> Any:
     named = inspect.signature(factory).parameters
     rows = context.train.resampled()
     offered = {"data": rows.x, "targets": rows.y}
-    given = {name: value for name, value in offered.items() if name in named}
+    given: dict[str, Any] = {name: value for name, value in offered.items() if name in named}
     if any(each.kind is each.VAR_KEYWORD for each in named.values()):
         given["data"] = offered["data"]
     if "FitContext" in str(named.get("context")):  # by its annotation, as the name is a common one

@@ -220,8 +220,8 @@ class AutoLatticeNetwork(Assembled):
             rough = [j for j in curved if auto_layout.is_rough(rows.x[:, j], left.gradient)]
             jumps = [
                 (j, *ends)
-                for j in rough
-                for ends in auto_layout.jumps(rows.x[:, j], edges[j], int(signs[j]), left)
+                for j in curved
+                for ends in auto_layout.jumps(rows.x[:, j], edges[j], signs[j], left, j in rough)
             ]
             if jumps and "ramped" not in layout:
                 self._add_ramps(x, ramps, jumps)

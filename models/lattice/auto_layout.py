@@ -14,7 +14,7 @@ _RAMP_BUDGET = 400  # ramps over all columns that are not binary
 _MOST_RAMPS = 16
 _MOST_FINE_KEYPOINTS = 128
 _ROUGH = 3.0  # standard deviations by which a column's residuals must exceed noise
-_JUMP = 3.0  # standard deviations
+_JUMP, _LONE_JUMP = 3.0, 4.5  # standard deviations, in a rough column and in any other
 _MOST_JUMPS = 5
 _RIDGE = 10.0
 _NEWTON_STEPS = 3
@@ -112,7 +112,9 @@ def is_rough(column: Tensor, residuals: Tensor) -> bool:
     return bool(statistic - freedom > _ROUGH * (2 * freedom) ** 0.5)
 
 
-def jumps(column: Tensor, edges: Tensor, sign: int, left: Residuals) -> list[tuple[float, float]]:
+def jumps(
+    column: Tensor, edges: Tensor, sign: Tensor, left: Residuals, rough: bool
+) -> list[tuple[float, float]]:
     """The ends of a few steep ramps that score tests ask for, beside the ramps between `edges`.
 
     A fine curve alone is slow to learn a jump that few rows lie beyond: Adam scales the step of
@@ -131,8 +133,8 @@ def jumps(column: Tensor, edges: Tensor, sign: int, left: Residuals) -> list[tup
         new = steps - basis @ np.linalg.lstsq(basis, steps)[0]
         variance = left.dispersion * (new**2).sum(0) + 1e-6
         scores = -(gradient / root[:, 0]) @ new / np.sqrt(variance)
-        scores = sign * scores if sign else np.abs(scores)
-        if scores.max() < _JUMP:
+        scores = int(sign) * scores if sign else np.abs(scores)
+        if scores.max(initial=0) < (_JUMP if rough else _LONE_JUMP):
             break
         best = int(scores.argmax())
         found.append((float(keys[best]), float(keys[best + 1])))

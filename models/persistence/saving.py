@@ -185,7 +185,9 @@ def _describe_estimator(estimator: MonotoneEstimator) -> dict[str, Any]:
 
 
 def _without_nan(codes: np.ndarray | None) -> Any:
-    return None if codes is None else np.where(np.isnan(codes), None, codes.astype(object)).tolist()
+    if codes is None:
+        return None
+    return [[None if np.isnan(code) else code for code in row] for row in codes.tolist()]
 
 
 def _build_estimator(entry: dict[str, Any], network: Any) -> MonotoneEstimator:
