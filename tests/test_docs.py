@@ -1,15 +1,19 @@
 """Every example in the manual runs, page by page, in an empty folder."""
 
 import importlib.util
+import os
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from manual_data import write_stand_ins
 
 from monoreg.data.datasets import benchmarks
+from monoreg.data.datasets.sources import Source
 from monoreg.data.table import Table, split
 from monoreg.experiments.reporting import report
 
@@ -46,17 +50,23 @@ def shortened(words):
 
 def commands(script):
     for line in script.replace("\\\n", "").splitlines():
-        words = shlex.split(line, comments=True)
-        if "monoreg" in words:  # tests/training starts it under torchrun
+        words = shlex.split(os.path.expandvars(line), comments=True)
+        if words[:1] == ["gzip"]:
+            subprocess.run(line, shell=True, check=True)
+        elif "monoreg" in words:  # tests/training starts it under torchrun
             yield words[words.index("monoreg") + 1 :]
 
 
+@pytest.mark.slow
 @each_page
 def test_examples_run(page, monoreg_cli, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(report, "_MOST_CURVES", 1)  # each takes longer to draw than a run
-    for name in ("standard", "adult", "loan_amount", "blog_monteiro", "lending_club"):
+    for name in ("standard", "adult", "loan_amount", "blog_monteiro"):
         monkeypatch.setattr(benchmarks, name, stand_in)
+    write_stand_ins(tmp_path / "data")
+    monkeypatch.setenv("MONOREG_DATA", str(tmp_path / "data"))
+    monkeypatch.setattr(Source, "_check", lambda *_: None)
     namespace = {"__name__": "manual"}
     for language, title, code in BLOCK.findall(page.read_text()):
         if title:
