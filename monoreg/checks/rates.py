@@ -148,9 +148,9 @@ def _paired(probe: Probe, sets: dict[str, Tensor]) -> dict[str, Tensor]:
 
 def _rate(violations: Violations, chunks: Iterable[Tensor], given: int = 0) -> Rate:
     claims = violations.probe.claims
-    features = {feature: [] for feature, *_ in claims.stated} | {
-        feature: list[int]() for shape in claims.shapes for feature in shape.features
-    }
+    stated = [claim.feature for claim in claims.stated]
+    stated += [feature for shape in claims.shapes for feature in shape.features]
+    features = {feature: list[int]() for feature in stated}
     constraints = {shape.describe(): list[int]() for shape in claims.shapes}
     for number, inequality in enumerate(claims.every):
         constraints.setdefault(inequality.shape.describe(), []).append(number)

@@ -37,8 +37,9 @@ class Violations:
     ) -> None:
         self.probe, self.claims, self.inequalities = probe, probe.claims, probe.claims.every
         scores, outputs = self._scores(sample), [each.score for each in self.inequalities]
-        factors = torch.tensor([each.rounding_factor for each in self.inequalities])
-        self.limit = default_tolerance(scores)[outputs] * factors.to(sample.device)
+        self.limit = default_tolerance(scores)[outputs]
+        if not probe.modules:  # A module's borderline points are measured again in float64.
+            self.limit *= torch.tensor([each.rounding_factor for each in self.inequalities])
         self.slope_limit = torch.where(
             self.claims.discrete.to(sample.device),
             self.limit[: len(self.claims)],

@@ -18,7 +18,7 @@ from monoreg.probing.slopes import FALLBACK_STEP, Slopes
 from monoreg.spec.claims import AnyConstraints, Claims
 from monoreg.spec.domain import Domain
 
-_REUSE_ABOVE = 0.6  # Past this share of violators, a second forward pass costs more than it saves.
+_REUSE_ABOVE = 0.35  # Past this share of violators, a second forward pass costs more than it saves.
 _CHUNK = 4096
 
 

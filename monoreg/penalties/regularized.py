@@ -113,8 +113,8 @@ def _widened(value: Tensor) -> Tensor:
 
 def _choose_loaded(module: Regularized, state: dict[str, Any], prefix: str, *_: Any) -> None:
     """Takes only an automatic weight from `state`, which may come from any `weight` or `every`."""
-    saved = state.get(prefix + "weight")
-    is_usable = module.auto and saved is not None and 0 < saved < torch.inf
+    saved = state.get(prefix + "weight", module.weight)
+    is_usable = module.auto and 0 < saved < torch.inf
     state[prefix + "weight"] = _widened(saved) if is_usable else module.weight
     if module.every > 1:
         state.setdefault(prefix + "steps", module.steps)

@@ -12,7 +12,6 @@ from monoreg.spec.inequalities import Inequality
 _SHARED_ABOVE = 4  # More inequalities than this share the points, so that the cost stays bounded.
 _SHORTEST = 0.02  # As a share of the range. Distances are log-uniform from there to all of it.
 _ROUNDING = 16  # Units in the last place.
-_LINEAR = 1.0
 
 
 def terms(
@@ -35,7 +34,7 @@ def terms(
     means = []
     for (inequality, first, wrong), result in zip(violated, again, strict=True):
         excess = (margin * inequality.is_direction - result.slope).relu()
-        means.append((excess * (excess + _LINEAR * first.outputs.std())).sum() / len(wrong))
+        means.append((excess * (excess + first.outputs.std())).sum() / len(wrong))
     return means
 
 

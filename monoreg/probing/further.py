@@ -36,6 +36,7 @@ class Arguments:
         if not isinstance(args, tuple | list):
             raise InputError(f"args is a {type(args).__name__}. Give a tuple, as in args=(value,).")
         self._given = tuple(args), dict(kwargs)
+        self._structure: Any
         self.leaves, self._structure = tree_flatten(self._given) if args or kwargs else ([], None)
         self.lengths = {
             position: len(leaf)

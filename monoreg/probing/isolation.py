@@ -1,8 +1,8 @@
 """Keeps a model's mode and buffers as they were while it is probed."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -23,10 +23,12 @@ def probing(model: Any, device: str) -> Iterator[Any]:
     model = unwrapped(model)
     with ExitStack() as stack:
         _use_plain_torch(stack, device)
-        if isinstance(model, nn.Module):
-            _isolate(stack, model, device)
-        else:
-            _isolate_when_called(stack, model, device)
+        if isinstance(owner := getattr(model, "__self__", model), nn.Module):
+            modules = list(owner.modules())
+            _set_modes(stack, modules, device)
+            stack.enter_context(_copied_buffers(modules))
+        if not isinstance(model, nn.Module):
+            _isolate_when_called(stack, device)
         yield model
 
 
@@ -40,7 +42,7 @@ def unwrapped(model: Any) -> Any:
 @contextmanager
 def replaced(
     modules: list[nn.Module],
-    stores: list[Callable[[nn.Module], dict[str, Any]]],
+    stores: Sequence[Callable[[nn.Module], dict[str, Any]]],
     change: Callable[[Tensor], Tensor],
 ) -> Iterator[None]:
     """Swaps each stored tensor for `change(tensor)`. Tensors that were shared stay shared."""
@@ -72,41 +74,73 @@ def _use_plain_torch(stack: ExitStack, device: str) -> None:
     stack.enter_context(sdpa_kernel(SDPBackend.MATH))
 
 
-def _isolate(stack: ExitStack, model: nn.Module, device: str) -> None:
-    modules = list(model.modules())
+def _set_modes(stack: ExitStack, modules: list[nn.Module], device: str) -> None:
     if device == "cuda" and any(isinstance(module, nn.RNNBase) for module in modules):
         # `cudnn.flags` also reads the TF32 flags, which raises once `fp32_precision` is set.
         stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
         torch.backends.cudnn.enabled = False
     stack.enter_context(_eval_mode(modules))
-    stack.enter_context(replaced(modules, [torch_private.buffer_dict], Tensor.clone))
 
 
-def _isolate_when_called(stack: ExitStack, function: Any, device: str) -> None:
-    """A function does not list its modules, so a global hook finds each at its first call."""
-    thread, seen = threading.get_ident(), set[int]()
+def _copied_buffers(modules: list[nn.Module]) -> AbstractContextManager[None]:
+    return replaced(modules, [torch_private.buffer_dict], Tensor.clone)
 
-    def isolate(module: Any, *_: Any) -> None:
-        is_new = isinstance(module, nn.Module) and id(module) not in seen
-        if is_new and threading.get_ident() == thread:
-            seen.update(map(id, module.modules()))
-            _isolate(stack, module, device)
 
-    isolate(getattr(function, "__self__", None))
-    stack.enter_context(nn.modules.module.register_module_forward_pre_hook(isolate))
+def _isolate_when_called(stack: ExitStack, device: str) -> None:
+    """A function does not list its modules, so global hooks find each as it is called.
+
+    Buffers are copied for one outermost call at a time, as `functional_call` swaps them too.
+    """
+    thread, seen, running = threading.get_ident(), set[nn.Module](), list[nn.Module]()
+    copies = ExitStack()
+
+    def before(module: nn.Module, *_: Any) -> None:
+        if running or threading.get_ident() != thread:
+            return
+        running.append(module)
+        modules = list(module.modules())
+        if module not in seen:
+            seen.update(modules)
+            _set_modes(stack, modules, device)
+        copies.enter_context(_copied_buffers(modules))
+
+    def after(module: nn.Module, *_: Any) -> None:
+        if running == [module] and threading.get_ident() == thread:
+            running.clear()
+            copies.close()
+
+    registry = nn.modules.module
+    stack.enter_context(copies)
+    stack.enter_context(registry.register_module_forward_pre_hook(before))
+    stack.enter_context(registry.register_module_forward_hook(after, always_call=True))
 
 
 @contextmanager
 def _eval_mode(modules: list[nn.Module]) -> Iterator[None]:
     modes = [module.training for module in modules]
-    if not any(modes):
+    # Writing the flags is far quicker than `eval`, and the same unless a module overrides that.
+    if all(map(_has_plain_mode, modules)):
+        try:
+            for module in modules:
+                vars(module)["training"] = False
+            yield
+        finally:
+            for module, mode in zip(modules, modes, strict=True):
+                vars(module)["training"] = mode
+    elif any(modes):
+        try:
+            modules[0].eval()
+            yield
+        finally:
+            modules[0].train(modes[0])
+            for module, mode in zip(modules, modes, strict=True):
+                if module.training != mode:
+                    module.training = mode
+    else:
         yield
-        return
-    try:
-        modules[0].eval()
-        yield
-    finally:
-        modules[0].train(modes[0])
-        for module, mode in zip(modules, modes, strict=True):
-            if module.training != mode:
-                module.training = mode
+
+
+def _has_plain_mode(module: nn.Module) -> bool:
+    kind, own = type(module), vars(module)
+    inherits = kind.train is nn.Module.train and kind.eval is nn.Module.eval
+    return inherits and "training" in own and "train" not in own and not hasattr(kind, "training")

@@ -58,8 +58,8 @@ class Probe:
         model = unwrapped(model)
         self.model, self.claims, self.domain = model, claims, claims.domain
         self.modules = list(model.modules()) if isinstance(model, nn.Module) else []
-        self.parameters = list(model.parameters()) if self.modules else []
-        self.buffers = list(model.buffers()) if self.modules else []
+        self.parameters = _stored(self.modules, torch_private.parameter_dict)
+        self.buffers = _stored(self.modules, torch_private.buffer_dict)
         tensors = [] if batch is None else self.domain.tensors(batch)
         self.arguments = Arguments(args, kwargs or {}, len(tensors[0]) if tensors else None)
         self.transform, self.args, self.kwargs = transform, tuple(args), dict(kwargs or {})
@@ -208,6 +208,12 @@ class ArrayProbe(Probe):
 def probe_for(model: Callable[..., Any], claims: Claims, **options: Any) -> Probe:
     """The probe that the checks use: tensors for a module, arrays for anything else."""
     return (Probe if isinstance(model, nn.Module) else ArrayProbe)(model, claims, **options)
+
+
+def _stored(modules: list[nn.Module], store: Callable[[nn.Module], Any]) -> list[Tensor]:
+    """What `parameters()` or `buffers()` gives, without walking the modules again."""
+    tensors = (tensor for module in modules for _, tensor in store(module).items())
+    return list({id(tensor): tensor for tensor in tensors if tensor is not None}.values())
 
 
 def _as_double(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """The box of inputs on which a model must be monotone."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ class Domain:
     tensors. They are kept flat, as float64 on the CPU, and the methods work on flat rows: `rows`
     and `unflatten` convert. `discrete` maps a feature to the only values that it holds, such as
     embedding indices. In a dict, integer and boolean tensors are ids, which are discrete.
+    The features in `integers` are continuous, but are whole numbers in any counterexample.
 
     >>> import torch
     >>> x = {"price": torch.rand(8, 1), "history": torch.rand(8, 12, 3), "item": torch.arange(8)}
@@ -41,12 +42,14 @@ class Domain:
         *,
         names: Iterable[str] | None = None,
         discrete: Mapping[Any, Any] | None = None,
+        integers: Iterable[Feature] = (),
         layout: Layout | None = None,
     ) -> None:
         self.low, self.high, found = flat_bounds(low, high)
         self.layout = layout or found
         self.names = None if names is None else tuple(names)
         self._check_box()
+        self.integers = [column for feature in integers for column in self.columns(feature)]
         entries = self.layout.entries if self.layout else ()
         self.ids = tuple(c for e in entries if e.is_id for c in range(e.start, e.stop))
         self.largest_id = max((max(-self.low[c], self.high[c]).item() for c in self.ids), default=0)
@@ -67,7 +70,8 @@ class Domain:
     def from_data(cls, x: Any, *, discrete: Mapping[Any, Any] | None = None) -> "Domain":
         """The smallest box around the rows and the discrete levels. A DataFrame gives names.
 
-        Boolean columns, and the ids of a dict, keep to the values that they have in `x`.
+        Boolean columns, and the ids of a dict, keep to the values that they have in `x`. A
+        DataFrame's integer columns become `integers`.
         """
         box = cls(**bounds_of_data(x))
         low, high = box.low, box.high
@@ -77,7 +81,8 @@ class Domain:
                 values = torch.cat([vector(given), low[column, None], high[column, None]])
                 low[column], high[column] = values.min(), values.max()
                 levels[box.feature(column)] = given
-        return cls(low, high, names=box.names, discrete=levels, layout=box.layout)
+        kinds: dict[str, Any] = {"discrete": levels, "integers": box.integers}
+        return cls(low, high, names=box.names, layout=box.layout, **kinds)
 
     def to_dict(self) -> dict[str, Any]:
         """The domain as numbers, strings and lists."""
@@ -86,6 +91,7 @@ class Domain:
             "high": self.high.tolist(),
             "names": self.names and list(self.names),
             "discrete": [[column, levels.tolist()] for column, levels in self.discrete.items()],
+            "integers": list(self.integers),
             "layout": self.layout and self.layout.to_list(),
         }
 
@@ -93,9 +99,15 @@ class Domain:
     def from_dict(cls, data: Mapping[str, Any]) -> "Domain":
         """The inverse of `to_dict`."""
         layout = Layout.from_list(data["layout"]) if data.get("layout") else None
-        pairs = dict(data["discrete"]).items()
-        levels = {layout.feature(column) if layout else column: each for column, each in pairs}
-        return cls(data["low"], data["high"], names=data["names"], discrete=levels, layout=layout)
+        feature: Callable[[int], Feature] = layout.feature if layout else int
+        return cls(
+            data["low"],
+            data["high"],
+            names=data["names"],
+            discrete={feature(column): each for column, each in dict(data["discrete"]).items()},
+            integers=map(feature, data.get("integers", ())),
+            layout=layout,
+        )
 
     @property
     def span(self) -> Tensor:
@@ -227,6 +239,13 @@ class Domain:
         x = x.clone() if self.discrete else x
         for column in self.discrete:
             x[:, column] = self.nearest(column, x[:, column])
+        return x
+
+    def round_integers(self, x: Tensor) -> Tensor:
+        """`x` with whole numbers in the columns of `integers` that have no levels."""
+        if columns := [column for column in self.integers if column not in self.discrete]:
+            x = x.clone()
+            x[:, columns] = x[:, columns].round()
         return x
 
     def nearest(self, position: int, values: Tensor) -> Tensor:

@@ -235,34 +235,46 @@ class Valley(Inequality):
 
 class Dominance(Inequality):
     """From one point, a step along the first column raises f at least as much as one along the
-    second. Both are the same share of their ranges, and go the way in which f rises.
+    second. Both go the way in which f rises, by the same share of their ranges. Where levels allow
+    no equal steps, the first is the longer.
     """
 
     n_points = 3
 
     def points(self, x: Tensor, reach: Tensor) -> Tensor:
         sides = list(enumerate(self.columns))
-        ends = {i: self._values(x, 0 * reach, i) for i, c in sides if c in self.domain.discrete}
-        room = min(float(self.domain.span[c]) / self.spans[i] for i, c in sides)
-        share = room * reach[:, :2].sum(1).clamp(max=1)
-        for i, pair in ends.items():  # Neighbouring levels set the step.
-            share = pair.diff()[:, 0] / self.spans[i]
+        room = min(float(self.domain.span[column]) / self.spans[i] for i, column in sides)
+        share, ends = room * reach[:, :2].sum(1).clamp(max=1), {}
+        if discrete := [i for i, column in sides if column in self.domain.discrete]:
+            ends[discrete[-1]] = self._values(x, reach, discrete[-1])
+            share = ends[discrete[-1]].diff()[:, 0] / self.spans[discrete[-1]]
         for i, column in sides:
             if i not in ends:
-                low, high = self.domain.low[column].to(x), self.domain.high[column].to(x)
-                length = share * self.spans[i]
-                start = (x[:, column] - length / 2).minimum(high - length)
-                ends[i] = torch.stack([start, start + length], 1).clamp(low, high)
+                ends[i] = self._segment(column, x[:, column], share * self.spans[i])
         a, b = (ends[i] if self.signs[i] > 0 else ends[i].flip(1) for i in (0, 1))
         return self._with(x, a[:, [0, 1, 0]], b[:, [0, 0, 1]])
 
     def terms(self, steps: Tensor) -> tuple[Tensor, Tensor | float]:
-        lengths = steps.abs().amax(1)
-        a, b = _ratio(lengths.amin(1, keepdim=True), lengths).unbind(1)
-        return torch.stack([b - a, a, -b], 1)[:, None], 0.0
+        first, second = steps.abs().amax(1).unbind(1)
+        # Rounding may leave the first step a little short. A much shorter one shows nothing.
+        ratio = _ratio(first, second).clamp(max=1)
+        weights = torch.stack([ratio - 1, torch.ones_like(ratio), -ratio], 1)
+        return (weights * (ratio > 0.999)[:, None])[:, None], 0.0
 
     def scale(self, steps: Tensor) -> Tensor:
         return steps.abs().amax(1).amin(1)
+
+    def _segment(self, column: int, value: Tensor, length: Tensor) -> Tensor:
+        """(rows, 2) ends around each value, `length` apart, or the next levels that far apart."""
+        low, high = self.domain.low[column].to(value), self.domain.high[column].to(value)
+        if (levels := self.domain.discrete.get(column)) is None:
+            start = (value - length / 2).minimum(high - length).maximum(low)
+            return torch.stack([start, start + length], 1).clamp(low, high)
+        levels, length = levels.to(value), length.detach() * (1 - 1e-4)
+        latest = value.detach().minimum(levels[-1] - length)
+        start = levels[(torch.bucketize(latest, levels, right=True) - 1).clamp(min=0)]
+        end = levels[torch.bucketize(start + length, levels).clamp(max=len(levels) - 1)]
+        return torch.stack([start, end], 1)
 
 
 class Complements(Inequality):

@@ -1,5 +1,6 @@
 """Reads the limits of a domain from a user's bounds or rows, and checks them."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -57,7 +58,10 @@ def bounds_of_data(x: Any) -> dict[str, Any]:
                 "the model as a further argument."
             )
     low, high = rows.amin(0), rows.amax(0)
-    return {"low": low, "high": high, "names": names, "discrete": levels, "layout": layout}
+    kinds = [str(dtype).lower() for dtype in x.dtypes] if names else []
+    integers = [c for c, kind in enumerate(kinds) if re.match(r"u?int\d", kind)]
+    box = {"low": low, "high": high, "names": names, "layout": layout}
+    return box | {"discrete": levels, "integers": integers}
 
 
 def check_rows(rows: Tensor, feature: Callable[[int], Feature], what: str) -> None:

@@ -46,7 +46,10 @@ def snapshot(model):
     return state, [(m.training, [p.grad for p in m.parameters()]) for m in model.modules()]
 
 
-@pytest.mark.parametrize("name", AWKWARD)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name == "compiled")) for name in AWKWARD],
+)
 def test_value_gradient_and_rate_are_right_and_the_module_is_untouched(name):
     model, x = AWKWARD[name]().double(), batch()
     twin = copy.deepcopy(getattr(model, "_orig_mod", model)).eval()

@@ -121,6 +121,7 @@ def test_weight_zero_equals_no_penalty_bit_for_bit():
     assert fit(plain, steps=10) == fit(wrapped, steps=10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1e-3, 1.0, 1e6])
 def test_the_automatic_weight_works_in_any_unit(scale):
     def net():

@@ -27,6 +27,28 @@ def test_a_module_behind_a_function_is_probed_as_it_would_be_alone(wrap):
     assert omega == penalty(net, x) > 0
 
 
+def test_a_functional_call_keeps_both_sets_of_buffers():
+    net, other, x = batch_norm(), batch_norm(), torch.rand(16, 4)
+    states = [copy.deepcopy(each.state_dict()) for each in (net, other)]
+    penalty, given = GradientPenalty(RULES, BatchSampler(BOX)), other.state_dict()
+    omega = penalty(lambda z: torch.func.functional_call(net, given, z), x)
+    torch.testing.assert_close([net.state_dict(), given], states, rtol=0, atol=0)
+    assert omega == penalty(other, x)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_modules_own_way_of_changing_mode_is_used():
+    class Switch(nn.Identity):
+        def train(self, mode=True):
+            self.noisy = mode
+            return super().train(mode)
+
+    net, scripted = nn.Sequential(Switch()).train(), torch.jit.script(nn.Dropout(1.0))
+    with probing(net, "cpu"), probing(scripted, "cpu"):
+        assert not net[0].noisy and scripted(torch.ones(1)) == 1
+    assert net[0].noisy and scripted(torch.ones(1)) == 0
+
+
 def test_modules_of_other_threads_are_left_alone():
     other, modes = nn.Dropout(), []
     other.register_forward_hook(lambda module, *_: modes.append(module.training))

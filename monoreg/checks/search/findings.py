@@ -40,7 +40,12 @@ class Findings:
     def confirm(self, number: int, points: Tensor) -> None:
         """Keeps (n_points, columns) points if the model violates the inequality on them."""
         probe, inequality = self.probe, self.inequalities[number]
-        points = probe.rounded(points)
+        points = probe.rounded(probe.domain.round_integers(points))
+        if (
+            probe.domain.integers
+            and not inequality.domain.contains(probe.unpaired(points)[0]).all()
+        ):
+            return
         steps = inequality.steps(points[None].double())
 
         def excess(scores: Tensor) -> float:

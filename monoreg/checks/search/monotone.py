@@ -98,7 +98,7 @@ class Search:
         first = self.starts.paired(first) if rows is None else self.probe.paired(first, rows)
         paired = first[:, None].repeat(1, inequality.n_points, 1)
         paired[..., columns] = points[..., columns]
-        self._keep_worst(number, *differences(self.probe, [inequality], [paired], self._scores))
+        self._keep_worst(number, differences(self.probe, [inequality], [paired], self._scores)[0])
 
     def check_time(self) -> None:
         if time.monotonic() > self.deadline:
@@ -110,7 +110,7 @@ class Search:
         while done < len(points):
             self.check_time()
             started, part = time.monotonic(), points[done : done + self._chunk]
-            parts.append(self.probe(part))
+            parts.append(self.probe(self.probe.domain.round_integers(part)))
             if len(part) == self._chunk and time.monotonic() - started < 0.1:
                 self._chunk = min(4 * self._chunk, chunk_size(points))
             done += len(part)
@@ -169,10 +169,13 @@ class Search:
 
     def _keep_swept(self, number: int, swept: Sweep) -> None:
         inequality = self.inequalities[number]
-        slack, places = inequality.worst_along(swept.values, swept.outputs)
+        values = swept.values
+        if (column := inequality.columns[0]) in self.probe.domain.integers:
+            values = inequality.domain.nearest(column, values.round())
+        slack, places = inequality.worst_along(values, swept.outputs)
         for row in self._worst(number, slack):
             points = swept.rows[row].repeat(inequality.n_points, 1)
-            points[:, inequality.columns[0]] = swept.values[row, places[row]]
+            points[:, column] = values[row, places[row]]
             self._keep(number, points)
 
     def _keep_worst(self, number: int, result: Differences, count: int = KEPT) -> None:

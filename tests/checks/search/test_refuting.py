@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from awkward import Custom, mlp
@@ -85,7 +86,7 @@ def test_boosted_trees_break_their_constraints_under_quantile_loss(model, status
 
 def test_monotone_calibrators_do_not_make_a_free_net_monotone():
     model = nn.Sequential(Calibrator([[0, 0.5, 1]] * 4, 1), mlp(nn.Tanh()))
-    verdict = audit(model, Constraints(range(4)), box(4))
+    verdict = audit(model, Constraints(range(4)), box(4), budget=60)  # Kernels may compile.
     assert verdict.status == "refuted"
     assert verdict.counterexamples[0].before.dtype == np.float32
     assert "not guaranteed by the structure: layer '1.0'" in str(verdict)
@@ -99,6 +100,18 @@ def test_rising_logits_prove_nothing_about_probabilities():
     verdict = audit(model, rules, box(1), transform=lambda y: y.softmax(-1))
     assert verdict.status == "refuted"
     assert 2 not in {each.output for each in verdict.counterexamples}
+
+
+@pytest.mark.parametrize("column", [[False, True], [0, 7], pd.array([0, 7], dtype="UInt8")])
+def test_counterexamples_hold_values_that_the_columns_can_hold(column):
+    domain = Domain.from_data(pd.DataFrame({"a": column, "b": column}))
+
+    def rises_between_whole_numbers(x):
+        return x["a"] + np.sin(2 * np.pi * x["a"])
+
+    assert audit(rises_between_whole_numbers, RISING, domain, budget=0.3).status == "unknown"
+    found = audit(lambda x: np.sin(5 * x["a"]) * x["b"], RISING, domain).counterexamples
+    assert found and not any((each.rows % 1).any() for each in found)
 
 
 def test_noise_is_no_counterexample():
