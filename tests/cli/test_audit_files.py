@@ -132,6 +132,7 @@ def positive_mlp(model):
     first[0], first[1], second[:] = abs(first[0]), -abs(first[1]), abs(second)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("last", "y"),
     [
@@ -179,6 +180,7 @@ def test_an_onnx_network_for_one_row_at_a_time_and_an_operation_that_is_not_unde
         assert ("operation Softsign is not understood" in out) == (expected == 3)
 
 
+@pytest.mark.slow
 def test_our_own_model_gets_the_same_json(run):
     quick = {"model": MLP, "trainer": Trainer(max_steps=30, lr=0.02), "random_state": 0}
     save(MonotoneRegressor(decreasing=["debt"], **quick).fit(X[NUMBERS], Y), "own.safetensors")

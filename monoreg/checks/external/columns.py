@@ -1,6 +1,6 @@
 """The values that one raw column can hold, each coded as a float64. NaN is a missing value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -106,9 +106,8 @@ def read_column(cells: pd.Series) -> tuple[Column, np.ndarray]:
         if len(finite) and (precision != _WHOLE or np.abs(finite).max() < 2**53):
             levels = np.unique(finite) if types.is_bool_dtype(cells.dtype) else None
             marker = cells[absent].iloc[0] if absent.any() else np.nan
-            ends = float(finite.min()), float(finite.max())
-            rest = levels, None, True, cells.dtype, precision, marker
-            return Column(*ends, bool(absent.any()), *rest), codes
+            column = Column(float(finite.min()), float(finite.max()), bool(absent.any()), levels)
+            return replace(column, dtype=cells.dtype, precision=precision, marker=marker), codes
     return _read_labels(cells, absent)
 
 

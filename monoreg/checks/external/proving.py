@@ -10,7 +10,7 @@ import numpy as np
 from monoreg.checks.external.deciding.base import Final, Task
 from monoreg.checks.external.reading.estimators import read_estimator
 from monoreg.checks.external.reading.inputs import Inputs, Unreadable
-from monoreg.checks.external.reading.outputs import Reading, Wanted
+from monoreg.checks.external.reading.outputs import Reading, Wanted, compare
 from monoreg.checks.external.scorer import Scorer
 from monoreg.checks.search.monotone import OutOfTime
 from monoreg.spec.shapes import Output
@@ -26,7 +26,7 @@ def read(scorer: Scorer, outputs: Iterable[Output], seed: int) -> dict[Output, R
     if not scorer.plain:
         raise Unreadable("a transform or further arguments were given")
     if scorer.method == "__call__" and not hasattr(scorer.model, "booster"):
-        raise Unreadable("a function can only be searched: pass the fitted estimator itself")
+        raise Unreadable("a function can only be searched")
     try:
         with warnings.catch_warnings(action="ignore"):
             readings = {
@@ -34,11 +34,11 @@ def read(scorer: Scorer, outputs: Iterable[Output], seed: int) -> dict[Output, R
                 for output, k in indices.items()
             }
             rows = [schema.sample(_CHECKED_ROWS, random), schema.scattered(_CHECKED_ROWS, random)]
-            predictions = scorer(np.concatenate(rows))
+            predictions = scorer(np.concatenate(rows)).astype(scorer.dtype)
             for output, reading in readings.items():
                 for final in finals([reading]):
                     final.inputs.check(random)
-                _compare(reading.value(np.concatenate(rows)), predictions[:, indices[output]])
+                compare(reading.value(np.concatenate(rows)), predictions[:, indices[output]])
     except Unreadable:
         raise
     except (
@@ -97,14 +97,3 @@ def _prove(task: Task, reading: Reading) -> str | None:
         if task.pair:
             break
     return obstacle
-
-
-def _compare(read: np.ndarray, predicted: np.ndarray) -> None:
-    """The allowance is for a model that adds up its terms in float32."""
-    if not np.isfinite(predicted).all():
-        raise Unreadable("the model gives NaN or infinity on some rows")
-    errors = np.abs(read - predicted)
-    if not (errors <= 1e-5 * (np.abs(predicted) + np.abs(predicted).mean())).all():
-        raise Unreadable(
-            f"the model as it was read differs from its own predictions, by {errors.max():.3g}"
-        )

@@ -34,8 +34,11 @@ def rates_external(
     points = Points(scorer, claims.outputs, present=positions(claims))
     tables = np.split(scorer.schema.rows, np.cumsum(scorer.sizes)[:-1])
     complete = [rows[~np.isnan(rows[:, sorted(positions(claims))]).any(1)] for rows in tables]
-    given = {key: points.of(rows) for key, rows in zip(sets, complete, strict=True) if len(rows)}
-    counted = violation_rates(points, constraints, points.domain, **given, **options | {"n": 1})
+    given: dict[str, Any] = {
+        key: points.of(rows) for key, rows in zip(sets, complete, strict=True) if len(rows)
+    }
+    options["n"] = 1
+    counted = violation_rates(points, constraints, points.domain, **given, **options)
     for key, rows in zip(sets, tables, strict=True):
         rate = counted.get(key, Rate(0, 0, {}, rates["random"].method))
         rates[key] = replace(rate, outside=len(rows) - rate.points)

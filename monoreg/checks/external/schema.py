@@ -1,5 +1,6 @@
 """The domain of a table: what each column can hold, and some rows to start from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 import torch
 
 from monoreg.checks.external.columns import Column, read_column
-from monoreg.spec.domain import Domain
+from monoreg.spec.domain import Domain, Range
 
 
 @dataclass(eq=False)
@@ -114,6 +115,20 @@ class Schema:
             self.columns[position] = replace(column, levels=seen, low=seen[0], high=seen[-1])
         return self.columns[position].levels is not None
 
+    def within(self, ranges: Mapping[int, Range]) -> "Schema | None":
+        """The part in which some columns lie in their (low, high), or None if there is none."""
+        columns, rows = list(self.columns), self.rows.copy()
+        for position, (low, high) in ranges.items():
+            low, high = -np.inf if low is None else low, np.inf if high is None else high
+            first, last = columns[position].pieces([low, np.nextafter(high, np.inf)])
+            if not (kept := (first >= low) & (last <= high)).any():
+                return None
+            levels = None if columns[position].levels is None else first[kept]
+            ends = {"low": first[kept][0], "high": last[kept][-1]}
+            columns[position] = replace(columns[position], missing=False, levels=levels, **ends)
+            rows[:, position] = np.fmin(np.fmax(rows[:, position], ends["low"]), ends["high"])
+        return replace(self, columns=columns, rows=rows)
+
     def order(self, position: int, labels: list[Any]) -> None:
         """Gives an order to a column of text that has none, if `labels` has all of its levels."""
         column = self.columns[position]
@@ -125,7 +140,7 @@ class Schema:
         codes = pd.Index(ranked, dtype=object).get_indexer(cells.astype(object))
         self.rows[:, position] = np.where(codes < 0, np.nan, codes)
         levels = np.arange(len(ranked), dtype=float)
-        ends = {"low": 0, "high": len(ranked) - 1, "levels": levels}
+        ends: dict[str, Any] = {"low": 0, "high": len(ranked) - 1, "levels": levels}
         self.columns[position] = replace(
             column, labels=np.array(ranked, object), ordered=True, **ends
         )

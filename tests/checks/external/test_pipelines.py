@@ -122,6 +122,14 @@ def test_a_code_that_an_imputer_replaces_is_out_of_order():
     assert_confirmed(audit(model, Constraints(["change"]), data=x), model.predict, x)
 
 
+def test_a_logarithm_before_an_imputer_is_proved_only_where_it_is_defined():
+    x, rule = pd.DataFrame({"a": np.linspace(-3, 10, 50)}), Constraints(["a"])
+    model = make_pipeline(FunctionTransformer(np.log), SimpleImputer(), linear_model.Ridge())
+    model.fit(positive := x[x["a"] > 0], positive["a"])
+    assert audit(model, rule, data=positive).status == "proved"
+    assert audit(model, rule, data=x).status == "refuted"
+
+
 def test_terms_that_offset_one_another_are_proved_only_if_they_are_affine():
     x, rule = pd.DataFrame({"a": np.linspace(0.1, 3, 50)}), Constraints(["a"])
     for second, status in ((StandardScaler(), "proved"), (FunctionTransformer(np.log), "refuted")):
@@ -158,7 +166,8 @@ def test_a_step_that_is_not_understood_is_named_and_the_search_runs():
 def test_a_branch_that_reads_only_free_columns_needs_no_rule(last):
     steps = (SimpleImputer(), ["debt", "net income"]), (PCA(1), ["age", "owner"])
     model = make_pipeline(make_column_transformer(*steps), last).fit(X, Y)
-    assert audit(model, RULES, data=X).status == "proved"
+    verdict = audit(model, RULES, data=X)
+    assert (verdict.status, "PCA" in str(verdict)) == ("proved", True)
 
 
 def test_numbers_that_are_encoded_keep_to_the_values_in_the_rows():

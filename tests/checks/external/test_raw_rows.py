@@ -6,6 +6,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeRegressor
 
 from monoreg import Constraints, InputError, audit, violation_rates
 from monoreg.checks.external.columns import read_column
@@ -74,6 +75,16 @@ def test_other_shapes_are_refuted_or_unknown():
     assert (
         audit(line, Constraints(slopes={"debt": (0, 9)}), data=FULL, budget=0.2).status == "unknown"
     )
+
+
+def test_a_direction_on_part_of_the_domain_is_decided_there():
+    x = pd.DataFrame({"age": np.tile(np.arange(18, 80), 4)})
+    model = DecisionTreeRegressor().fit(x, abs(x["age"] - 40))
+    rules = [Constraints([], ["age"], where={"age": (None, 40)})]
+    rules.append(Constraints(["age"], where={"age": (39.5, None)}))
+    assert audit(model, rules, data=x).status == "proved"
+    verdict = audit(model, Constraints(["age"], where={"age": (39, None)}), data=x)
+    assert [each.values for each in verdict.counterexamples] == [(39, 40)]
 
 
 def test_a_transform_is_honoured_and_a_method_may_be_named():

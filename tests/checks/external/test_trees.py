@@ -81,10 +81,18 @@ def test_trees_and_forests(kind):
     assert verdict.tried == ("the leaves of the trees",)
 
 
-@pytest.mark.parametrize("loss", ["log_loss", "exponential"])
-def test_gradient_boosting_that_is_monotone_without_constraints(loss):
+@pytest.mark.parametrize(
+    "model",
+    [
+        ensemble.GradientBoostingClassifier(max_depth=1),
+        ensemble.GradientBoostingClassifier(max_depth=1, loss="exponential"),
+        ensemble.AdaBoostClassifier(),
+        ensemble.AdaBoostRegressor(tree.DecisionTreeRegressor(max_depth=1)),
+    ],
+)
+def test_boosted_stumps_that_are_monotone_without_constraints(model):
     x = X[NUMBERS].fillna(0.5)
-    model = ensemble.GradientBoostingClassifier(loss=loss, max_depth=1, n_estimators=8).fit(x, HIGH)
+    model.set_params(n_estimators=4, random_state=0).fit(x, HIGH)
     assert audit(model, RULES, data=x).status == "proved"
 
 

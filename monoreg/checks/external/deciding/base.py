@@ -32,6 +32,7 @@ class Task:
         tolerance: the largest wrong-way move that may be rounding.
         exact_tolerance: the same for a move that the reading shows too, in exact arithmetic.
         pair: the worst counterexample so far.
+        progress: how much is proved, in words, in case the time runs out.
     """
 
     position: int
@@ -42,6 +43,7 @@ class Task:
     random: np.random.Generator
     deadline: float = np.inf
     pair: Pair | None = None
+    progress: str = ""
     _work: int = 0
 
     def check_time(self) -> None:

@@ -20,11 +20,12 @@ from monoreg.spec.domain import Domain
 
 Pieces = dict[int, np.ndarray]  # For each column, the numbers of some of its pieces.
 _METHODS = ["structure", "bounds", "solver"]
+OUT_OF_REACH = "the network was not proved"
 
 
 def dense_layer(weight: np.ndarray, bias: np.ndarray) -> nn.Linear:
     """The float64 layer `x @ weight + bias`."""
-    layer = nn.Linear(*weight.shape, device="meta")
+    layer = nn.Linear(len(weight), len(bias), device="meta")
     layer.weight, layer.bias = (
         nn.Parameter(torch.tensor(np.array(each, float))) for each in (weight.T, bias)
     )
@@ -70,7 +71,7 @@ class Network(Final):
             if verdict.status == "proved":
                 self.method = max(self.method, verdict.method, key=_METHODS.index)
             elif verdict.status == "unknown":
-                return "; ".join(verdict.obstacles[-1:]) or "the network could not be proved"
+                return f"{OUT_OF_REACH}: {'; '.join(verdict.obstacles[-2:])}"
             elif halves := self._split(box, pieces, verdict, task):
                 stack += halves
             else:

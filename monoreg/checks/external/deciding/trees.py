@@ -36,27 +36,23 @@ class Trees(Final):
         self._any_input = feature_cells(self.ensemble, {f: f for f in self.ensemble.splits})
 
     def prove(self, weights: np.ndarray, task: Task) -> str | None:
-        schema, cells, position = self.inputs.schema, self._cells, task.position
-        tested = [k for k in self.inputs.of(position) if k in self.ensemble.splits]
-        if not tested or (obstacle := self.not_understood(tested)):
-            return obstacle if tested else None
-        falls = Falls(
-            self.ensemble, self.ensemble.value @ weights, cells, position, task.check_time
-        )
-        grid, largest = schema.grid(position, 48), 0.0
-        if (falls.bounds > falls.least).any():
-            task.refutes(schema.sample(_ROWS, task.random), grid)
-        for step, size, region in falls:
-            rows, largest = self._rows(region, task), max(largest, size)
-            codes = np.array([self._code(position, cell) for cell in (step, step + 1)])
-            if task.refutes(rows, codes, exact=True):
-                task.refutes(rows[:8], np.union1d(codes, grid))
-                falls.least = size
+        tested = [k for k in self.inputs.of(task.position) if k in self.ensemble.splits]
+        if not tested:
+            return None
+        if obstacle := self.not_understood(tested):
+            return obstacle
+        value = self.ensemble.value @ weights
+        falls = Falls(self.ensemble, value, self._cells, task.position, task.check_time)
+        try:
+            largest = self._offer(falls, task) if falls.open else 0.0
+        finally:
+            steps = len(falls.bounds)
+            task.progress = f"{steps - len(falls.open):,} of its {steps:,} thresholds were proved"
         if not largest:
             return None
         return (
             f"the sum of the trees can go the wrong way by {largest:.3g}, which the predictions "
-            "did not show on the rows that were tried"
+            f"did not show on the rows that were tried ({task.progress})"
         )
 
     def holds_everywhere(self, weights: np.ndarray, task: Task) -> bool:
@@ -76,6 +72,19 @@ class Trees(Final):
                 may_fall(k, sign) for k, sign in signs.items() if k in self.ensemble.splits
             )
         return False
+
+    def _offer(self, falls: Falls, task: Task) -> float:
+        """Tries some rows, then rows in each region where the trees fall. The largest fall."""
+        schema, largest = self.inputs.schema, 0.0
+        grid = schema.grid(task.position, 48)
+        task.refutes(schema.sample(_ROWS, task.random), grid)
+        for step, size, region in falls:
+            rows, largest = self._rows(region, task), max(largest, size)
+            codes = np.array([self._code(task.position, cell) for cell in (step, step + 1)])
+            if task.refutes(rows, codes, exact=True):
+                task.refutes(rows[:8], np.union1d(codes, grid))
+                falls.least = size
+        return largest
 
     def _rows(self, region: Region, task: Task) -> np.ndarray:
         """The rows that are nearest to a region, with as few cells changed as it takes."""

@@ -81,7 +81,7 @@ def _lightgbm(path: Path) -> Any:
 
 def _check_lightgbm_tree(tree: dict[str, str], width: int) -> None:
     def numbers(key: str, count: int, kind: type = int) -> np.ndarray:
-        values = np.array(tree[key].split(), kind)
+        values: np.ndarray = np.array(tree[key].split(), kind)
         _require(len(values) == count, f"values of {key}")
         return values
 

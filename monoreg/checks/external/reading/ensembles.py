@@ -21,7 +21,7 @@ from monoreg.checks.external.boosters import booster_of, stored_categories
 from monoreg.checks.external.deciding.trees import Trees
 from monoreg.checks.external.reading.inputs import Form, Inputs, Unreadable, dense
 from monoreg.checks.external.reading.outputs import Reading, Wanted, linked
-from monoreg.checks.external.reading.steps import as_levels
+from monoreg.checks.external.reading.steps import as_levels, known_name
 from monoreg.checks.external.trees.ensemble import Ensemble
 from monoreg.errors import require
 
@@ -70,6 +70,8 @@ def read_xgboost(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
         booster = booster[: int(best) + 1]
     saved = json.loads(booster.save_raw("json"))
     trees = saved["learner"]["gradient_booster"]
+    if trees["name"] == "gblinear":
+        raise Unreadable("XGBoost's linear booster is not understood")
     trees.get("gbtree", trees)["model"].pop("cats", None)  # Treelite refuses categories' names.
     imported = _treelite().frontend.from_xgboost_json(json.dumps(saved))
     ensemble = Ensemble.from_treelite(imported)
@@ -88,16 +90,19 @@ def read_xgboost(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
 
 def read_forest(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
     """One of scikit-learn's single trees, or a forest of them."""
-    if hasattr(model, "tree_"):
-        forest = RandomForestClassifier(1) if is_classifier(model) else RandomForestRegressor(1)
-        shared = ("n_features_in_", "n_outputs_", "n_classes_")
-        vars(forest).update({name: getattr(model, name, None) for name in shared})
-        forest.estimators_, model = [model], forest
-    ensemble = Ensemble.from_treelite(_treelite().sklearn.import_model(model))
-    # Older Treelite sends every missing value left. It keeps the order of the nodes.
-    missing_left = np.concatenate([each.tree_.missing_go_to_left for each in model.estimators_])
-    ensemble = replace(ensemble, missing_left=missing_left.astype(bool)).for_float32()
-    return read_ensemble(ensemble, inputs, wanted, "identity")
+    trees = [model] if hasattr(model, "tree_") else model.estimators_
+    return read_ensemble(_averaged(trees), inputs, wanted, "identity")
+
+
+def read_votes(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
+    """An `AdaBoostClassifier`, in which each tree votes for one of two classes with its weight."""
+    trees, weights = model.estimators_, model.estimator_weights_
+    if model.n_classes_ != 2 or {*map(known_name, trees)} != {"sklearn.DecisionTreeClassifier"}:
+        raise Unreadable("AdaBoost is understood only with trees and two classes")
+    ensemble, sizes = _averaged(trees), [each.tree_.node_count for each in trees]
+    votes = (2 * ensemble.value.argmax(1) - 1) * np.repeat(weights[: len(trees)], sizes)
+    ensemble = replace(ensemble, value=2 * votes[:, None] / weights.sum(), base=np.zeros(1))
+    return read_ensemble(ensemble, inputs, wanted, "sigmoid")
 
 
 def read_boosting(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
@@ -114,8 +119,8 @@ def read_histogram_boosting(model: Any, inputs: Inputs, wanted: Wanted) -> Readi
     if model.is_categorical_ is not None:
         features, schema = inputs.features, inputs.schema
         coded, others = (
-            np.flatnonzero(model.is_categorical_),
-            np.flatnonzero(~model.is_categorical_),
+            np.flatnonzero(model.is_categorical_).tolist(),
+            np.flatnonzero(~model.is_categorical_).tolist(),
         )
         read = [as_levels(features[k], schema, "a categorical split") for k in coded]
         inputs = inputs.then(model._preprocessor.transform, [*read, *(features[k] for k in others)])
@@ -141,6 +146,20 @@ def read_ensemble(
 def _treelite() -> SimpleNamespace:
     parts = {name: require(f"treelite.{name}", extra="trees") for name in ("frontend", "sklearn")}
     return SimpleNamespace(**parts)
+
+
+def _averaged(trees: list[Any]) -> Ensemble:
+    """The mean of some of scikit-learn's trees. Treelite takes them only as a forest."""
+    if not all(map(known_name, trees)):
+        raise Unreadable("a tree has a replaced method")
+    forest = (RandomForestClassifier if is_classifier(trees[0]) else RandomForestRegressor)()
+    shared = ("n_features_in_", "n_outputs_", "n_classes_")
+    vars(forest).update({name: getattr(trees[0], name, None) for name in shared})
+    forest.estimators_, forest.n_estimators = trees, len(trees)
+    ensemble = Ensemble.from_treelite(_treelite().sklearn.import_model(forest))
+    # Older Treelite sends every missing value left. It keeps the order of the nodes.
+    missing_left = np.concatenate([each.tree_.missing_go_to_left for each in trees])
+    return replace(ensemble, missing_left=missing_left.astype(bool)).for_float32()
 
 
 def _link(imported: Any) -> tuple[str, float]:

@@ -16,9 +16,9 @@ from monoreg.checks.external.deciding.own import Own
 from monoreg.checks.external.reading import ensembles
 from monoreg.checks.external.reading.inputs import Inputs, Unreadable, dense
 from monoreg.checks.external.reading.onnx_outputs import read_onnx
-from monoreg.checks.external.reading.outputs import Reading, Wanted, linked, weighted
+from monoreg.checks.external.reading.outputs import Reading, Wanted, compare, linked, weighted
 from monoreg.checks.external.reading.steps import (
-    MONOTONE_FUNCTIONS,
+    INCREASING,
     describe,
     known_name,
     read_step,
@@ -68,6 +68,18 @@ def _inner(attribute: str) -> Reader:
     return lambda model, inputs, wanted: read_estimator(getattr(model, attribute), inputs, wanted)
 
 
+def _member(model: Any, inputs: Inputs, wanted: Wanted, label: str = "") -> Reading:
+    """A model inside another. It is compared by itself, since what follows can magnify rounding."""
+    reading = read_estimator(model, inputs, wanted, label)
+
+    def value(rows: np.ndarray) -> np.ndarray:
+        own = np.reshape(getattr(model, wanted.method)(inputs.compute(rows)), (len(rows), -1))
+        compare(reading.value(rows), own[:, wanted.column])
+        return own[:, wanted.column]
+
+    return Reading(reading.parts, value)
+
+
 def _linear(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
     coefficients = np.atleast_2d(dense(model.coef_)).T
     link, width = "identity", coefficients.shape[1]
@@ -97,14 +109,14 @@ def _calibrated(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
         has_margin, (curve,) = hasattr(fold.estimator, "decision_function"), fold.calibrators
         inner = Wanted("decision_function", 0) if has_margin else Wanted("predict_proba", 1)
         direction = -curve.a_ if model.method == "sigmoid" else 1 if curve.increasing_ else -1
-        folds.append(read_estimator(fold.estimator, inputs, inner).then(curve.predict, direction))
-    return weighted(folds) if wanted.index else weighted(folds).complement()
+        folds.append(_member(fold.estimator, inputs, inner).then(curve.predict, direction))
+    return weighted(folds) if wanted.column else weighted(folds).complement()
 
 
 def _voting(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
     kept = [k for k, (_, each) in enumerate(model.estimators) if each != "drop"]
     members = [
-        read_estimator(member, inputs, wanted, model.estimators[k][0])
+        _member(member, inputs, wanted, model.estimators[k][0])
         for k, member in zip(kept, model.estimators_, strict=True)
     ]
     return weighted(members, None if model.weights is None else np.take(model.weights, kept))
@@ -115,16 +127,26 @@ def _bagging(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
         if len(getattr(member, "classes_", ())) != len(getattr(model, "classes_", ())):
             raise Unreadable(f"a member of {describe(model)} has not seen every class")
         chosen = inputs.then(lambda x: dense(x)[:, columns], [inputs.features[k] for k in columns])
-        return read_estimator(member, chosen, wanted)
+        return _member(member, chosen, wanted)
 
     return weighted(list(map(on, model.estimators_, model.estimators_features_)))
 
 
+def _median(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
+    """A weighted median never falls if none of its members does."""
+    members = weighted([_member(each, inputs, wanted) for each in model.estimators_])
+
+    def value(rows: np.ndarray) -> np.ndarray:
+        members.value(rows)  # Compares each member with its reading.
+        return model.predict(inputs.compute(rows))
+
+    return Reading(members.parts, value)
+
+
 def _transformed_target(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
-    step, reading = model.transformer_, read_estimator(model.regressor_, inputs, wanted)
+    step, reading = model.transformer_, _member(model.regressor_, inputs, wanted)
     name, inverse = class_name(step), getattr(step, "inverse_func", None)
-    total = [f for f in MONOTONE_FUNCTIONS if "log" not in f.__name__ and f is not np.sqrt]
-    function = name == "sklearn.FunctionTransformer" and any(inverse is f for f in (None, *total))
+    function = name == "sklearn.FunctionTransformer" and inverse in (None, *INCREASING)
     scaler = name.removeprefix("sklearn.") in ("StandardScaler", "RobustScaler", "MinMaxScaler")
     if not known_name(step) or not (function or scaler) or step.n_features_in_ != 1:
         raise Unreadable(f"the inverse of the target's {type(step).__name__} is not understood")
@@ -145,7 +167,7 @@ def _own(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
     if len(model.fitted_.output_names) > 1 or wanted.method == "decision_function":
         raise Unreadable(f"{describe(model)} is read only for its one `response`")
     reading = linked(Own(inputs, model), 1, "identity", Wanted("predict", 0))
-    negative = is_classifier(model) and model.classes_[wanted.index] != model.positive_class_
+    negative = is_classifier(model) and model.classes_[wanted.column] != model.positive_class_
     return reading.complement() if negative else reading
 
 
@@ -170,6 +192,8 @@ _READERS = {
     **_named("sklearn", _inner("best_estimator_"), *_SEARCHES),
     **_named("sklearn", _inner("estimator_"), *_THRESHOLDS),
     "sklearn.FrozenEstimator": _inner("estimator"),
+    "sklearn.AdaBoostClassifier": ensembles.read_votes,
+    "sklearn.AdaBoostRegressor": _median,
     "sklearn.Pipeline": _pipeline,
     "sklearn.CalibratedClassifierCV": _calibrated,
     "sklearn.TransformedTargetRegressor": _transformed_target,

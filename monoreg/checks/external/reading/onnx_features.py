@@ -15,7 +15,7 @@ from monoreg.errors import require
 
 RESHAPING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 ARITHMETIC = ("Add", "Sub", "Mul", "Div")
-_MONOTONE = ("Clip", "Log", "Sqrt", "Exp", "Tanh", "Sigmoid", "Relu", "Binarizer")
+_MONOTONE = ("Clip", "Exp", "Tanh", "Sigmoid", "Relu", "Binarizer")
 _FLOATS = (1, 11)  # ONNX's codes for float32 and float64.
 _TRIAL_ROWS = 7
 

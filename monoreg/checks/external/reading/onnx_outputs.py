@@ -31,7 +31,7 @@ _LINKS = {b"NONE": "identity", b"LOGISTIC": "sigmoid", b"SOFTMAX": "softmax"}
 
 def read_onnx(model: OnnxModel, inputs: Inputs, wanted: Wanted) -> Reading:
     """The reading of one column of the graph's scores."""
-    return _column(Graph(model, inputs), model.output, wanted.index)
+    return _column(Graph(model, inputs), model.output, wanted.column)
 
 
 def _column(graph: Graph, name: str, index: int) -> Reading:
@@ -86,7 +86,8 @@ def _sum_to_1(graph: Graph, name: str) -> bool:
 
 def _dense(graph: Graph, name: str) -> Final:
     """The layers from the first product of matrices up to a tensor."""
-    chain, known = [], (*_PRODUCTS, *ARITHMETIC, *_ACTIVATIONS, "Identity")
+    chain: list[str] = []
+    known = (*_PRODUCTS, *ARITHMETIC, *_ACTIVATIONS, "Identity")
     while graph.operation(name) in known:
         chain.insert(0, name)
         name = graph.source(name)

@@ -23,10 +23,10 @@ LINKS: dict[str, Function] = {
 
 
 class Wanted(NamedTuple):
-    """Column `index` of what a model's `method` returns."""
+    """One column of what a model's `method` returns."""
 
     method: str
-    index: int
+    column: int
 
 
 class Reading(NamedTuple):
@@ -49,6 +49,19 @@ class Reading(NamedTuple):
         return self.then(lambda probability: 1 - probability, -1)
 
 
+def compare(read: np.ndarray, predicted: np.ndarray) -> None:
+    """Refuses a reading that is further from the model's predictions than their rounding."""
+    if not np.isfinite(predicted).all():
+        raise Unreadable("the model gives NaN or infinity on some rows")
+    errors, sizes = np.abs(read - predicted), np.abs(predicted.astype(float))
+    if not (
+        errors <= (1e-4 if predicted.dtype == np.float32 else 1e-6) * (sizes + sizes.mean())
+    ).all():
+        raise Unreadable(
+            f"the model as it was read differs from its own predictions, by {errors.max():.3g}"
+        )
+
+
 def weighted(readings: Sequence[Reading], weights: Any = None) -> Reading:
     """The weighted mean of some readings."""
     shares = np.ones(len(readings)) if weights is None else np.asarray(weights, float)
@@ -67,7 +80,7 @@ def linked(final: Final, width: int, link: str, wanted: Wanted, scale: float = 1
     One score gives the probabilities of two classes. The softmax of a class never falls if its
     score never loses on any other.
     """
-    one_hot, index = np.eye(width), wanted.index
+    one_hot, index = np.eye(width), wanted.column
     if wanted.method == "decision_function":
         link, scale = "identity", 1
     if width == 1 and wanted.method == "predict_proba":

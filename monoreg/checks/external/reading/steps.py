@@ -31,11 +31,8 @@ _SELECTORS = (
     "GenericUnivariateSelect SelectFromModel SequentialFeatureSelector"
 )
 _METHODS = ("transform", "predict", "predict_proba", "decision_function")
-# Each is monotone on an interval if it is finite at both ends.
-MONOTONE_FUNCTIONS = (
-    *(np.log, np.log1p, np.log2, np.log10, np.sqrt, np.cbrt),
-    *(np.exp, np.expm1, np.exp2, np.tanh, np.arctan, np.arcsinh),
-)
+INCREASING = (np.exp, np.expm1, np.exp2, np.cbrt, np.tanh, np.arctan, np.arcsinh)
+_INCREASING_WHERE_DEFINED = (np.log, np.log1p, np.log2, np.log10, np.sqrt)
 
 
 def known_name(model: Any) -> str:
@@ -114,9 +111,20 @@ def _union(step: Any, features: Features, schema: Schema, label: str) -> Feature
 def _function(step: Any, features: Features, schema: Schema, label: str) -> Features | None:
     if step.func is None:
         return features
-    if any(step.func is each for each in MONOTONE_FUNCTIONS) and not step.kw_args:
-        return [feature.then(Form.MONOTONE) for feature in features]
-    return None
+    if step.kw_args or step.func not in (*INCREASING, *_INCREASING_WHERE_DEFINED):
+        return None
+
+    def after(feature: Feature) -> Feature:
+        if step.func in INCREASING or feature.form in (Form.CONSTANT, Form.DISCRETE, Form.UNKNOWN):
+            return feature.then(Form.MONOTONE)
+        # It must give no NaN, which a later imputer would move out of order.
+        if feature.form == Form.SAME and not np.isnan(
+            step.func(schema.columns[min(feature.columns)].low)
+        ):
+            return feature.then(Form.MONOTONE)
+        return unknown([feature], describe(step, label))
+
+    return list(map(after, features))
 
 
 def _imputer(step: Any, features: Features, schema: Schema, label: str) -> Features:
@@ -135,17 +143,12 @@ def _imputer(step: Any, features: Features, schema: Schema, label: str) -> Featu
 def _indicator(step: Any, features: Features, schema: Schema, label: str) -> Features:
     name = describe(step, label)
     marked = [filled_in(features[k], step.missing_values, schema, name) for k in step.features_]
-    # A logarithm can turn a number into NaN.
-    numbers = [features[k].form == Form.MONOTONE for k in step.features_]
-    return [
-        unknown([each], name) if number else _constant(each) if each.form <= Form.AFFINE else each
-        for each, number in zip(marked, numbers, strict=True)
-    ]
+    return [_constant(each) if each.form <= Form.MONOTONE else each for each in marked]
 
 
 def filled_in(feature: Feature, mark: Any, schema: Schema, step: str) -> Feature:
     """A feature after its cells that equal `mark` have been filled in."""
-    if feature.form == Form.UNKNOWN or (pd.isna(mark) and feature.form != Form.MONOTONE):
+    if feature.form == Form.UNKNOWN or pd.isna(mark):
         return feature
     if schema.columns[min(feature.columns)].levels is not None:
         return feature.then(Form.DISCRETE)

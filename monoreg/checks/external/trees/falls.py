@@ -31,6 +31,7 @@ class Falls:
     Attributes:
         least: at first, four units in the last place of the largest leaf, in float64. The caller
             may raise it between falls.
+        open: the steps that are not proved so far.
     """
 
     def __init__(
@@ -44,14 +45,16 @@ class Falls:
         self.changes = Changes(ensemble, value, cells, column, check_time)
         self.least = 4 * float(np.finfo(float).eps * np.abs(value).max())
         self.bounds = self.changes.step_bounds()
+        self.open = set(np.flatnonzero(self.bounds > self.least).tolist())
 
     def __iter__(self) -> Iterator[Fall]:
         changes, visits = self.changes, _FIRST_VISITS
-        steps = [int(step) for step in np.argsort(-self.bounds) if self._may_fall(step)]
+        steps = sorted(self.open, key=lambda step: -self.bounds[step])
         while steps:  # One hard step must not keep the others waiting.
             undecided = []
             for step in filter(self._may_fall, steps):
                 if visits == _FIRST_VISITS and self._tree_by_tree(step) <= self.least:
+                    self.open.remove(step)
                     continue
                 boxes = changes.boxes(step, step + 1)
                 found = least_change(boxes, changes.cells, -self.least, changes.check_time, visits)
@@ -59,6 +62,8 @@ class Falls:
                     yield Fall(step, -found.change, found.region)
                 elif found.bound < -self.least:
                     undecided.append(step)
+                else:
+                    self.open.remove(step)
             steps, visits = undecided, 8 * visits
 
     def _may_fall(self, step: int) -> bool:
