@@ -93,6 +93,7 @@ def test_a_model_with_no_names_needs_its_columns_listed(run):
         ("lightgbm", lambda text: re.sub("Tree=2.*?Tree=3", "Tree=3", text, flags=re.S)),
         ("xgboost", lambda text: text[: len(text) // 2]),
         ("xgboost", lambda text: text.replace('"left_children":[1', '"left_children":[99999')),
+        ("xgboost", lambda text: text.replace('"split_type":[0', '"split_type":[1')),
         ("xgboost", lambda text: '{"name": "something else"}'),
         ("xgboost", lambda text: "\x08\x09 not a graph"),
         ("xgboost", lambda text: ""),

@@ -59,15 +59,10 @@ def decide(tasks: dict[Task, Reading], deadline: float) -> dict[Task, str | None
 
     The tasks share the time evenly. Those that use up their share then share what is left.
     """
-
-    def check_time() -> None:
-        if time.monotonic() > deadline:
-            raise OutOfTime
-
     obstacles: dict[Task, str | None] = dict.fromkeys(tasks, OUT_OF_TIME)
-    with suppress(OutOfTime), warnings.catch_warnings(action="ignore"):
-        for final in finals(tasks.values()):
-            final.prepare(check_time)
+    for final in finals(tasks.values()):
+        final.deadline = deadline
+    with warnings.catch_warnings(action="ignore"):
         for _ in range(2):
             waiting = [task for task in tasks if obstacles[task] == OUT_OF_TIME and not task.pair]
             for done, task in enumerate(waiting):
@@ -93,6 +88,7 @@ def holds_everywhere(tasks: dict[Task, Reading], deadline: float) -> bool:
 def _prove(task: Task, reading: Reading) -> str | None:
     obstacle = None
     for final, weights in reading.parts:
+        task.check_time()
         obstacle = final.prove(task.direction * weights, task) or obstacle
         if task.pair:
             break

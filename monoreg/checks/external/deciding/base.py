@@ -83,6 +83,7 @@ class Final(ABC):
 
     method: Method
     tried: ClassVar[str]
+    deadline = np.inf
 
     def __init__(self, inputs: Inputs) -> None:
         self.inputs = inputs
@@ -95,8 +96,10 @@ class Final(ABC):
     def prove(self, weights: np.ndarray, task: Task) -> str | None:
         """None for a proof on the domain, or else the obstacle. Offers `task` its suspects."""
 
-    def prepare(self, check_time: Callable[[], None]) -> None:  # noqa: B027
-        """Does the work that all tasks share."""
+    def check_budget(self) -> None:
+        """Ends work that all tasks share, once the `deadline` of them all has passed."""
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
 
     def holds_everywhere(self, weights: np.ndarray, task: Task) -> bool:
         """Whether a proof also holds for any other numbers, levels and missing values."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -15,6 +16,7 @@ from monoreg.checks.external.trees.falls import Falls
 from monoreg.checks.search.monotone import OutOfTime
 
 _ROWS = 32
+_MANY_NODES = 100_000
 _WORK_OUTSIDE = 2_000_000
 
 
@@ -22,7 +24,6 @@ class Trees(Final):
     """Scores are those of an `Ensemble`."""
 
     tried = "the leaves of the trees"
-    _cells: Cells
 
     def __init__(self, inputs: Inputs, ensemble: Ensemble) -> None:
         super().__init__(inputs)
@@ -31,9 +32,13 @@ class Trees(Final):
     def scores(self, rows: np.ndarray) -> np.ndarray:
         return self.ensemble.scores(self.inputs.matrix(rows))
 
-    def prepare(self, check_time: Callable[[], None]) -> None:
-        self._cells = column_cells(self.ensemble, self.inputs, check_time)
-        self._any_input = feature_cells(self.ensemble, {f: f for f in self.ensemble.splits})
+    @cached_property
+    def _cells(self) -> Cells:
+        return column_cells(self.ensemble, self.inputs, self.check_budget)
+
+    @cached_property
+    def _any_input(self) -> Cells:
+        return feature_cells(self.ensemble, {f: f for f in self.ensemble.splits})
 
     def prove(self, weights: np.ndarray, task: Task) -> str | None:
         tested = [k for k in self.inputs.of(task.position) if k in self.ensemble.splits]
@@ -41,10 +46,16 @@ class Trees(Final):
             return None
         if obstacle := self.not_understood(tested):
             return obstacle
-        value = self.ensemble.value @ weights
+        unbounded = self._falls_anywhere(weights, task.position, task.check_time)
+        if unbounded is not None and not any(falls.open for falls in unbounded):
+            return None
+        schema, value = self.inputs.schema, self.ensemble.value @ weights
+        found = task.refutes(schema.sample(_ROWS, task.random), schema.grid(task.position, 48))
+        if found and len(value) > _MANY_NODES:  # Their cells would take seconds.
+            return "the trees go the wrong way"
         falls = Falls(self.ensemble, value, self._cells, task.position, task.check_time)
         try:
-            largest = self._offer(falls, task) if falls.open else 0.0
+            largest = self._offer(falls, task)
         finally:
             steps = len(falls.bounds)
             task.progress = f"{steps - len(falls.open):,} of its {steps:,} thresholds were proved"
@@ -56,28 +67,34 @@ class Trees(Final):
         )
 
     def holds_everywhere(self, weights: np.ndarray, task: Task) -> bool:
-        work, signs = count(), self.inputs.directions(task.position)
+        work = count()
 
         def check_time() -> None:
             task.check_time()
             if next(work) > _WORK_OUTSIDE:
                 raise OutOfTime
 
-        def may_fall(feature: int, sign: int) -> bool:
-            value = sign * self.ensemble.value @ weights
-            return any(Falls(self.ensemble, value, self._any_input, feature, check_time))
-
         with suppress(OutOfTime):
-            return signs is not None and not any(
-                may_fall(k, sign) for k, sign in signs.items() if k in self.ensemble.splits
-            )
+            unbounded = self._falls_anywhere(weights, task.position, check_time)
+            return unbounded is not None and not any(map(any, unbounded))
         return False
 
+    def _falls_anywhere(
+        self, weights: np.ndarray, position: int, check_time: Callable[[], None]
+    ) -> list[Falls] | None:
+        """The falls along each feature of a column, on any input. None if one has no direction."""
+        if (signs := self.inputs.directions(position)) is None:
+            return None
+        ensemble, value = self.ensemble, self.ensemble.value @ weights
+        return [
+            Falls(ensemble, sign * value, self._any_input, feature, check_time)
+            for feature, sign in signs.items()
+            if feature in ensemble.splits
+        ]
+
     def _offer(self, falls: Falls, task: Task) -> float:
-        """Tries some rows, then rows in each region where the trees fall. The largest fall."""
-        schema, largest = self.inputs.schema, 0.0
-        grid = schema.grid(task.position, 48)
-        task.refutes(schema.sample(_ROWS, task.random), grid)
+        """Tries rows in each region where the trees fall, and returns the largest fall."""
+        grid, largest = self.inputs.schema.grid(task.position, 48), 0.0
         for step, size, region in falls:
             rows, largest = self._rows(region, task), max(largest, size)
             codes = np.array([self._code(task.position, cell) for cell in (step, step + 1)])

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from monoreg.checks.external.boosters import stored_categories
 from monoreg.checks.external.files.onnx_model import OnnxModel
 from monoreg.errors import InputError, require
 
@@ -115,6 +116,7 @@ def _xgboost(path: Path) -> Any:
         _check_xgboost_tree(tree, int(sizes["num_feature"]))
     xgboost = require("xgboost", extra="xgboost")
     loaded = xgboost.Booster(model_file=bytearray(json.dumps(saved, ensure_ascii=False), "utf-8"))
+    stored_categories(loaded)  # Damaged names fail here.
     # The scikit-learn class that saved such a file predicts with the trees up to the best round.
     if {"scikit_learn", "best_iteration"} <= set(attributes := learner.get("attributes", {})):
         return loaded[: int(attributes["best_iteration"]) + 1]
@@ -131,8 +133,14 @@ def _check_xgboost_tree(tree: dict[str, Any], width: int) -> None:
     _require(_indices(children - 1, count - 1) and len(set(children)) == len(children), "children")
     _require(_indices(tree["parents"][1:], count), "parents")
     _require(_indices(features[inner], width), "features")
-    ends = np.add(tree.get("categories_segments", []), tree.get("categories_sizes", []))
-    _require(_indices(ends, len(tree.get("categories", [])) + 1), "category sets")
+    codes, nodes, starts, sizes = (
+        np.array(tree.get(f"categories{part}", []), int)
+        for part in ("", "_nodes", "_segments", "_sizes")
+    )
+    listing = np.flatnonzero(np.array(tree.get("split_type", [])) == 1)
+    _require(np.array_equal(listing, nodes) and len(nodes) == len(starts), "category sets")
+    _require(_indices(np.r_[starts, sizes - 1, starts + sizes - 1], len(codes)), "category sets")
+    _require(_indices(codes, 1 << 24), "category sets")
 
 
 def _indices(values: Sequence[float] | np.ndarray, count: int) -> bool:
