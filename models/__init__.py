@@ -1,6 +1,7 @@
 """Assembled models, estimators and saving."""
 
 from monoreg.models.assembled import Assembled
+from monoreg.models.estimators.blend import Blend
 from monoreg.models.estimators.estimators import MonotoneClassifier, MonotoneRegressor
 from monoreg.models.explain.plots import plot_calibration, plot_curves, plot_importance
 from monoreg.models.lattice.auto_dln import AutoLatticeNetwork
@@ -13,6 +14,7 @@ from monoreg.models.neural.monotone_nets import MinMaxNetwork, MonotoneMLP, Posi
 from monoreg.models.persistence.export import export_onnx
 from monoreg.models.persistence.saving import load, save
 from monoreg.models.report.writing import write_report
+from monoreg.models.steered.ensemble import SteeredEnsemble
 from monoreg.models.trees.boosted import BoostedTrees
 from monoreg.models.vision.cnn import ConvClassifier
 from monoreg.models.vision.vae import ConvVAE
@@ -23,6 +25,7 @@ __all__ = [
     "MLP",
     "Assembled",
     "AutoLatticeNetwork",
+    "Blend",
     "BoostedTrees",
     "ConstrainedMLP",
     "ConvClassifier",
@@ -35,6 +38,7 @@ __all__ = [
     "MonotoneMLP",
     "MonotoneRegressor",
     "PositiveMLP",
+    "SteeredEnsemble",
     "TwoTower",
     "export_onnx",
     "load",

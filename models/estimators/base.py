@@ -24,7 +24,7 @@ from monoreg.models.fitting.fitted import FittedModel, checked_target
 from monoreg.models.fitting.inputs import split
 from monoreg.models.fitting.learner import FitContext, learn, unwrapped
 from monoreg.models.fitting.preparing import Sample, balanced, prepare, subset, validation_rows
-from monoreg.models.lattice.auto_dln import AutoLatticeNetwork
+from monoreg.models.steered.ensemble import SteeredEnsemble
 from monoreg.training import Trainer
 
 _COLUMN_ARGUMENTS = ("increasing", "decreasing", "ordered", "valley", "peak", "special", "exposure")
@@ -215,7 +215,7 @@ class MonotoneEstimator(BaseEstimator):
         return tags
 
     def _model(self) -> Any:
-        return AutoLatticeNetwork if self.model is None else self.model
+        return SteeredEnsemble if self.model is None else self.model
 
     def _classes(self, target: pd.Series, dtype: Any) -> list[Any] | None:
         return None

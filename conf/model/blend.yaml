@@ -1,0 +1,2 @@
+_target_: monoreg.models.Blend
+_partial_: true

@@ -1,0 +1,130 @@
+"""A weighted mean of monotone models, which is monotone too."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from monoreg.arguments import check_number
+from monoreg.errors import InputError
+from monoreg.models.assembled import Assembled
+from monoreg.models.fitting.learner import FitContext, Learner, Rows, learn
+from monoreg.models.fitting.objectives import Objective
+from monoreg.models.lattice.auto_dln import AutoLatticeNetwork
+from monoreg.models.steered.ensemble import SteeredEnsemble
+from monoreg.models.trees.boosted import BoostedTrees
+
+_CANDIDATES = 256
+_PRIOR = 4.0  # Dirichlet's concentration: few rows leave the weights near equal.
+_MOST_ROWS = 50_000
+_TREES_KEEP = ("squared", "poisson", "gamma", "tweedie", "logistic", "ordinal")
+
+
+class Blend(Assembled, Learner):
+    """An estimator's `model` that fits several `members`, and averages them on the link's scale.
+
+    By default they are `SteeredEnsemble` and monotone LightGBM. Where LightGBM is not installed or
+    cannot keep the constraints under the loss, `AutoLatticeNetwork` takes its place. The audit
+    proves the blend by proving each member.
+
+    Args:
+        members: To an estimator, give anything that it takes as `model`. Once fitted, the models.
+        weights: One for each member, none negative. By default validation rows choose them.
+
+    >>> from monoreg.models import MonotoneRegressor
+    >>> x = np.random.default_rng(0).random((200, 2))
+    >>> model = MonotoneRegressor(increasing=[0], model=Blend).fit(x, x[:, 0] * x[:, 1])
+    >>> len(model.network_.members), round(sum(model.network_.weights), 6)
+    (2, 1.0)
+    """
+
+    multi_output = True
+    level_codes = True
+
+    def __init__(self, members: Sequence[Any], weights: Sequence[float]) -> None:
+        self.members, self.weights = list(members), _checked(weights, len(members))
+        super().__init__(members=self.members, weights=self.weights)
+        self.networks = nn.ModuleList(each for each in members if isinstance(each, nn.Module))
+
+    @classmethod
+    def learn(  # type: ignore[override]
+        cls,
+        context: FitContext,
+        members: Sequence[Any] | None = None,
+        weights: Sequence[float] | None = None,
+    ) -> Self:
+        members = _default_members(context.objective) if members is None else members
+        if not isinstance(members, Sequence) or not members:
+            raise InputError(f"members is {members!r}. Give a list of one or more models.")
+        if weights is not None:
+            weights = _checked(weights, len(members))
+            weights = [weight / sum(weights) for weight in weights]
+        fitted, outputs, path = [], [], context.checkpoint
+        for position, member in enumerate(members):
+            own = path and path.with_stem(f"{path.stem}-member-{position}")
+            fitted.append(learn(member, replace(context, checkpoint=own)))
+            outputs.append(validation_outputs(fitted[-1], context.validation))
+        stacked = torch.stack(outputs)
+        blend = cls(
+            fitted, weights or blend_weights(stacked, context.validation, context.objective)
+        )
+        vars(blend)["validation_outputs"] = torch.tensordot(
+            stacked.new_tensor(blend.weights), stacked, 1
+        )
+        return blend
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs = (torch.as_tensor(member(x)).reshape(x.shape[0], -1) for member in self.members)
+        # As tensors, since the ONNX exporter rounds Python numbers to float32.
+        parts = [y * y.new_tensor(w) for y, w in zip(outputs, self.weights, strict=True)]
+        return sum(parts[1:], parts[0])
+
+
+def validation_outputs(predictor: Any, validation: Rows) -> Tensor:
+    """What a predictor gave for the validation rows before it trained on them: (rows, width)."""
+    outputs = vars(predictor).pop("validation_outputs", None)
+    if outputs is None:
+        with torch.no_grad():
+            outputs = torch.cat([torch.as_tensor(predictor(x)) for x in validation.x.split(8192)])
+    return torch.as_tensor(outputs).double().reshape(len(validation.y), -1)
+
+
+def blend_weights(outputs: Tensor, validation: Rows, objective: Objective) -> list[float]:
+    """The posterior mean of the weights, from outputs (members, rows, width) on validation rows.
+
+    The best weights on a few rows would follow their noise. So each candidate counts by how likely
+    it is to be the best, given the standard error of the loss along the weights.
+    """
+    every = -(-len(validation.y) // _MOST_ROWS)
+    outputs, y, weight = outputs[:, ::every], validation.y[::every], validation.weight[::every]
+    count = len(outputs)
+    draws = torch.tensor(np.random.default_rng(0).dirichlet([1.0] * count, _CANDIDATES))
+    candidates = torch.cat([draws.roll(shift, 1) for shift in range(count)])
+    blended = (torch.tensordot(each, outputs, 1) for each in candidates)
+    losses = torch.stack([objective(each, y.double()) @ weight.double() for each in blended])
+    mean = outputs.mean(0)
+    gradient, curvature = objective.derivatives(mean, y.double())
+    spread = (outputs - mean).square().mean(0) * weight[:, None]
+    dispersion = (gradient.square() * spread * weight[:, None]).sum() / (curvature * spread).sum()
+    if not dispersion > 0:
+        return [1 / count] * count
+    posterior = (_PRIOR - 1) * candidates.log().sum(1) - losses / dispersion
+    return (posterior.softmax(0) @ candidates).tolist()
+
+
+def _default_members(objective: Objective) -> list[Any]:
+    if objective.name in _TREES_KEEP and find_spec("lightgbm"):
+        return [SteeredEnsemble, partial(BoostedTrees, trials=6)]
+    return [SteeredEnsemble, AutoLatticeNetwork]
+
+
+def _checked(weights: Sequence[float], members: int) -> list[float]:
+    checked = [check_number("A weight of the blend", each, zero=True) for each in weights]
+    if len(checked) != members or not any(checked):
+        raise InputError(f"weights is {checked}. Give {members} numbers, not all 0.")
+    return checked

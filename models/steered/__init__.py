@@ -1,0 +1,1 @@
+"""The default model for tables: free networks that steer monotone heads, trained as one batch."""

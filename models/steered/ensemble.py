@@ -1,0 +1,180 @@
+"""The default model for tables: small networks that each steer a monotone head, averaged."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor, nn
+
+from monoreg.arguments import check_integer, check_number
+from monoreg.constrained.head import Head
+from monoreg.constrained.terms import guarantee_of
+from monoreg.graph.guarantee import Guarantee
+from monoreg.models.assembled import Assembled
+from monoreg.models.fitting.learner import FitContext, Learner
+from monoreg.models.steered.features import Features, layout_for
+from monoreg.models.steered.training import DEFAULT_TRAINER, train
+from monoreg.spec.constraints import Constraints
+from monoreg.spec.domain import Domain
+from monoreg.training import Trainer
+from monoreg.training.seeding import seeded
+
+_SAMPLE_ROWS = 30_000
+_CHUNK_ROWS = 1024  # All members' units for this many rows stay in the processor's cache.
+_DETAIL = 1.0  # The largest scale of single ramps and indicators, next to a column's total.
+_LINEAR = 0.3
+
+
+class SteeredEnsemble(Assembled, Learner):
+    """The mean of `members` networks, each a free MLP that steers a head as in `Constrained`.
+
+    Maps (batch, features) to (batch, outputs), and obeys `constraints` for all weights and inputs.
+    Numbers enter as ramps between quantiles, and levels as indicators. As an estimator's `model`,
+    each member holds out its own fold of the rows. The folds decide when training stops, and scale
+    down the columns and layers that only fit noise.
+
+    Args:
+        data: Training rows, which place the ramps.
+        members, width, head: The number of networks, and the units in a free and a monotone layer.
+        dropout: Of the first free layer, for a target that is all noise. It falls with the loss.
+        shrinkage: A factor on the weight decay.
+        layout: The sizes that were read from `data`. Only saved models need it.
+
+    >>> from functools import partial
+    >>> from monoreg.models import MonotoneRegressor
+    >>> x = torch.rand(200, 2).numpy()
+    >>> model = MonotoneRegressor(increasing=[0], model=partial(SteeredEnsemble, members=2))
+    >>> model.fit(x, x[:, 0] * x[:, 1]).audit().status
+    'proved'
+    """
+
+    multi_output = True
+    level_codes = True
+    trainer: ClassVar[Trainer] = DEFAULT_TRAINER
+    groups: Tensor
+    largest: Tensor
+
+    def __init__(
+        self,
+        constraints: Constraints,
+        domain: Domain,
+        *,
+        data: Tensor | None = None,
+        outputs: int = 1,
+        members: int = 8,
+        width: int = 48,
+        head: int = 24,
+        dropout: float = 0.25,
+        shrinkage: float = 1.0,
+        layout: Mapping[str, Any] | None = None,
+    ) -> None:
+        directions = constraints.directions(domain, model="SteeredEnsemble")
+        sample = None if data is None else domain.rows(data, "the data").detach().cpu()
+        if layout is None:
+            sample = domain.uniform(1000) if sample is None else sample
+            layout = layout_for(sample, len(sample), directions, {}, ())
+        super().__init__(
+            constraints=constraints,
+            domain=domain,
+            outputs=check_integer("outputs", outputs),
+            members=check_integer("members", members),
+            width=check_integer("width", width),
+            head=check_integer("head", head, 2),
+            dropout=check_number("dropout", dropout, zero=True, below=1),
+            shrinkage=check_number("shrinkage", shrinkage, zero=True),
+            layout=layout,
+        )
+        self.features = Features(directions, layout)
+        if sample is not None:
+            self.features.place(sample)
+        groups, free = self.features.groups(), self.features.free_width
+        is_detail = groups % 2 == 1
+        self.register_buffer("groups", groups, persistent=False)
+        self.register_buffer("largest", torch.where(is_detail, _DETAIL, 1.0))
+        # Logs of the scales of each group of features in the layers and in the linear term, and
+        # of the second free layer, the steering and the head.
+        self.feature_scales = nn.Parameter(torch.zeros(2, 2 * len(domain)))
+        self.layer_scales = nn.Parameter(torch.zeros(3))
+
+        def uniform(rows: int, columns: int, limit: Tensor | float) -> nn.Parameter:
+            return nn.Parameter((2 * torch.rand(members, rows, columns) - 1) * limit)
+
+        self.head = Head(self.features.constrained, head, outputs, members)
+        columns = max(1, len((groups[:free] // 2).unique()))
+        start = torch.where(is_detail[:free], 0.15, 1.5) / math.sqrt(columns)
+        self.first, self.first_bias = uniform(width, free, start), uniform(width, 1, 0.3)
+        self.second, self.second_bias = uniform(width, width, width**-0.5), uniform(width, 1, 0.01)
+        steering = self.head.steering_width
+        self.steer = uniform(steering, width, 0.5 * width**-0.5)
+        self.steer_bias = uniform(steering, 1, 0.5 * (torch.arange(steering) < 3 * head)[:, None])
+        self.free_linear = uniform(outputs, free, 0.0)
+        self.constrained_linear = nn.Parameter(
+            torch.full((members, outputs, self.features.constrained.width), 1e-8)
+        )
+
+    @classmethod
+    def learn(cls, context: FitContext, **options: Any) -> Self:
+        sample, inputs = context.sample(), context.inputs
+        if len(sample) > _SAMPLE_ROWS:
+            generator = torch.Generator().manual_seed(context.seed)
+            sample = sample[torch.randperm(len(sample), generator=generator)[:_SAMPLE_ROWS]]
+        layout = layout_for(
+            sample,
+            len(context.train.y),
+            context.constraints.directions(context.domain),
+            unseen={j: int(each.high) for j, each in enumerate(inputs) if each.kind == "code"},
+            effects=[j for j, each in enumerate(inputs) if each.kind == "effect"],
+        )
+        given = {"data": sample, "outputs": context.objective.width, "layout": layout}
+        with seeded(context.seed):
+            network = cls(context.constraints, context.domain, **given | options)
+        train(network, context)
+        return network
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling() and len(x) > _CHUNK_ROWS:
+            return torch.cat([self.forward(chunk) for chunk in x.split(_CHUNK_ROWS)])
+        return self.each_member(self.features(x.T).to(self.first.dtype)).mean(0).T
+
+    def each_member(
+        self,
+        features: Tensor,
+        scales: tuple[Tensor, Tensor] | None = None,
+        dropout: Tensor | None = None,
+    ) -> Tensor:
+        """(members, outputs, rows) from (features, rows), or from (members, features, rows).
+
+        Args:
+            scales: In place of `feature_scales` and `layer_scales`.
+            dropout: Factors for the first layer's units.
+        """
+        of_features, of_layers = scales or (self.feature_scales, self.layer_scales)
+        in_layers, in_linear = of_features.exp().index_select(1, self.groups) * self.largest
+        second, steer, head = of_layers.exp()
+        sizes = [self.features.free_width, self.features.constrained.width]
+        free, constrained = (features * in_layers[:, None]).split(sizes, -2)
+        free = free.expand(len(self.first), -1, -1)
+        units = torch.baddbmm(self.first_bias, self.first, free).relu_()
+        if dropout is not None:
+            units = units * dropout
+        units = torch.baddbmm(self.second_bias, self.second * second, units).relu_() + units
+        outputs = self.head(constrained, torch.baddbmm(self.steer_bias, self.steer * steer, units))
+        linear = torch.cat([self.free_linear, self.constrained_linear.abs()], 2)
+        features = features.expand(len(linear), -1, -1)
+        return torch.baddbmm(outputs * head, linear * in_linear, features, alpha=_LINEAR)
+
+    def guarantee(self) -> Guarantee:
+        """What the audit may rely on. No weight can break it, but a foreign state dict could."""
+        terms = self.head.basis.terms
+        constrained = {term.column for term in terms}
+        free = torch.cat([self.features.free.columns, self.features.texts]).tolist()
+        sound = (
+            self.head.basis is self.features.constrained
+            and self.head.keeps_shapes()
+            and constrained.isdisjoint(free)
+            and bool((self.largest >= 0).all())
+            and all(weight.isfinite().all() for weight in self.parameters())
+        )
+        each = [terms if sound else ()] * self.head.outputs
+        return guarantee_of(each, self.architecture["domain"])

@@ -1,0 +1,121 @@
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from monoreg import Constraints, Domain, InputError, audit
+from monoreg.models import MonotoneClassifier, MonotoneRegressor, SteeredEnsemble, load, save
+
+SMALL = partial(SteeredEnsemble, members=3, width=16, head=8)
+BRIEF = replace(SteeredEnsemble.trainer, max_steps=40)
+
+
+def table(rows=400, seed=0):
+    random = np.random.default_rng(seed)
+    x = pd.DataFrame(random.random((rows, 4)), columns=["up", "down", "wave", "noise"])
+    x["shop"] = random.choice(list("abcde"), rows)
+    y = x.up * (1 + 2 * (x.shop == "b")) - x.down + np.sin(6 * x.wave) * (x.shop < "c")
+    return x, y + random.normal(0, 0.1, rows)
+
+
+def regressor(**options):
+    given = {"model": SMALL, "trainer": BRIEF, "random_state": 0} | options
+    return MonotoneRegressor(increasing=["up"], decreasing=["down"], **given)
+
+
+def test_random_weights_keep_the_order_outside_the_domain_too():
+    box, constraints = Domain([0] * 4, [1] * 4), Constraints([0], [2])
+    model = SMALL(constraints, box, outputs=2)
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight.normal_()
+    x = torch.randn(20_000, 4)
+    step = torch.rand(20_000, 4) ** 6 * torch.tensor([1.0, 0, -1, 0])
+    gain = (model(x + step) - model(x)).detach()
+    assert gain.min() >= 0
+    assert gain.max() > 0
+    assert audit(model, dict.fromkeys((0, 1), constraints), box).status == "proved"
+    model.load_state_dict(
+        model.state_dict() | {"features.constrained.scale": -model.head.basis.scale}
+    )
+    assert audit(model, {0: constraints}, box).status == "refuted"
+
+
+def test_it_learns_interactions_of_free_and_constrained_columns():
+    (x, y), (test, actual) = table(), table(seed=1)
+    model = regressor(trainer=replace(BRIEF, max_steps=250)).fit(x, y)
+    assert model.score(test, actual) > 0.93
+    assert model.audit().status == "proved"
+
+
+def test_held_out_rows_scale_down_columns_that_only_fit_noise():
+    random = np.random.default_rng(0)
+    x = random.random((300, 8))
+    y = np.sin(12 * x[:, 1]) + random.normal(0, 0.5, 300)
+    trainer = replace(BRIEF, max_steps=200, validate_every=200)
+    network = MonotoneRegressor(model=SMALL, trainer=trainer, random_state=0).fit(x, y).network_
+    ramps = network.feature_scales[0, 1::2].exp()
+    assert ramps.argmax() == 1
+    assert ramps.median() < 0.6 * ramps[1]
+
+
+def test_it_is_the_default_and_survives_saving(tmp_path):
+    x, y = table(100)
+    x.loc[::7, "up"] = np.nan
+    model = regressor(model=None, loss="quantile", quantile=[0.2, 0.8]).fit(x, y)
+    save(model, tmp_path / "model.safetensors")
+    loaded = load(tmp_path / "model.safetensors")
+    assert type(loaded.network_) is SteeredEnsemble
+    np.testing.assert_array_equal(loaded.predict(x), model.predict(x))
+    assert loaded.audit().status == "proved"
+
+
+@pytest.mark.parametrize(
+    ("columns", "increasing"),
+    [(["up"], ["up"]), (["shop"], []), (["same"], []), (["same", "wave"], ["same"])],
+)
+def test_tables_without_free_constrained_or_varying_columns(columns, increasing):
+    x, y = table(60)
+    x = x.assign(same=1.0)[columns]
+    model = MonotoneClassifier(increasing=increasing, model=SMALL, trainer=BRIEF).fit(x, y > 0.5)
+    assert np.isfinite(model.predict_proba(x)).all()
+    assert not increasing or model.audit().status == "proved"
+
+
+def test_a_fit_depends_on_its_seed_alone():
+    x, y = table(100)
+    state = torch.get_rng_state()
+    first = regressor().fit(x, y).predict(x)
+    assert torch.equal(torch.get_rng_state(), state)
+    torch.manual_seed(5)
+    np.testing.assert_array_equal(regressor().fit(x, y).predict(x), first)
+
+
+def test_a_resumed_fit_equals_one_that_was_left_alone(tmp_path):
+    def stop(figures):
+        if figures["step"] == 30:
+            raise KeyboardInterrupt
+
+    x, y = table(100)
+    model, path = regressor(trainer=replace(BRIEF, checkpoint_seconds=0)), tmp_path / "state.pt"
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(x, y, log=stop, checkpoint=path)
+    log = []
+    resumed = model.fit(x, y, log=log.append, checkpoint=path).predict(x)
+    assert log[0]["step"] == 30
+    np.testing.assert_array_equal(resumed, model.fit(x, y).predict(x))
+
+
+def test_validation_rows_that_the_user_gives_are_not_trained_on():
+    x, y = table(100)
+    trainer = replace(BRIEF, validate_every=40)
+    fits = [regressor(trainer=trainer).fit(x, y, validation=(x, y + k)) for k in (0, 9)]
+    np.testing.assert_array_equal(*(each.predict(x) for each in fits))
+
+
+def test_other_shapes_are_refused_by_name():
+    with pytest.raises(InputError, match="SteeredEnsemble cannot keep `convex`"):
+        SteeredEnsemble(Constraints(convex=[0]), Domain([0], [1]))
