@@ -101,7 +101,7 @@ class Violations:
         values = self._swept[number].to(x).expand(len(x), -1)
         if inequality.columns[0] not in inequality.domain.discrete or values.shape[1] >= _SWEEP:
             values = torch.cat([values, x[:, inequality.columns[0], None]], 1).sort(1).values
-        outputs = sweep(self._scores, inequality, x, values).outputs
+        _, values, outputs = sweep(self._scores, inequality, x, values)
         return -inequality.worst_along(values, outputs)[0][:, None]
 
     def _choose_sweeps(self, sample: Tensor, data: list[Tensor]) -> None:

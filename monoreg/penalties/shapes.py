@@ -69,6 +69,6 @@ def _tried(
         if margin and inequality.is_direction:
             holds = result.slope >= margin
         else:
-            holds = result.slack >= -unit * result.outputs.abs().mean()
+            holds = result.slack >= -unit * result.outputs.abs().max()
         tried.append((inequality, picked, result, ~holds))
     return tried

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -129,10 +129,12 @@ def _eval_mode(modules: list[nn.Module]) -> Iterator[None]:
                 vars(module)["training"] = mode
     elif any(modes):
         try:
-            modules[0].eval()
+            with suppress(NotImplementedError):  # An exported program has its mode built in.
+                modules[0].eval()
             yield
         finally:
-            modules[0].train(modes[0])
+            with suppress(NotImplementedError):
+                modules[0].train(modes[0])
             for module, mode in zip(modules, modes, strict=True):
                 if module.training != mode:
                     module.training = mode

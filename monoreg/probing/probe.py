@@ -60,6 +60,8 @@ class Probe:
         self.modules = list(model.modules()) if isinstance(model, nn.Module) else []
         self.parameters = _stored(self.modules, torch_private.parameter_dict)
         self.buffers = _stored(self.modules, torch_private.buffer_dict)
+        if any(map(nn.parameter.is_lazy, chain(self.parameters, self.buffers))):
+            raise InputError("The model has lazy layers with no weights yet. Call it once first.")
         tensors = [] if batch is None else self.domain.tensors(batch)
         self.arguments = Arguments(args, kwargs or {}, len(tensors[0]) if tensors else None)
         self.transform, self.args, self.kwargs = transform, tuple(args), dict(kwargs or {})

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -100,6 +101,24 @@ class Inequality(ABC):
             x[:, column] = value.where(allowed, part.nearest(column, mapped))
         return x
 
+    def exact_in_float32(self, column: int, values: Tensor) -> Tensor:
+        """Nearby values that a model which casts its input to float32 sees unchanged.
+
+        That cast keeps a direction, but makes a straight line look bent. A column whose range
+        float32 cannot resolve is left alone.
+        """
+        if values.dtype != torch.float64 or self.is_direction or column in self.domain.discrete:
+            return values
+        low, high = self.domain.low[column].item(), self.domain.high[column].item()
+        unit = torch.finfo(torch.float32).eps * max(abs(low), abs(high))
+        if not 1e-30 < unit < min(1e-3 * (high - low), 1e30):
+            return values
+        low, high = (
+            end if float(np.float32(end)) == end else end + side * unit
+            for end, side in ((low, 1), (high, -1))
+        )
+        return values.clamp(low, high).float().double()
+
     def steps(self, points: Tensor) -> Tensor:
         """(rows, n_points - 1, len(columns)): each move from one point to the next, in ranges."""
         return self._steps(points[..., list(self.columns)])
@@ -160,7 +179,7 @@ class Inequality(ABC):
     def _with(self, x: Tensor, *values: Tensor) -> Tensor:
         points = x[:, None].repeat(1, self.n_points, 1)
         for column, each in zip(self.columns, values, strict=True):
-            points[:, :, column] = each
+            points[:, :, column] = self.exact_in_float32(column, each)
         return points
 
 

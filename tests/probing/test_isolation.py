@@ -7,7 +7,7 @@ import torch
 from awkward import batch_norm
 from torch import nn
 
-from monoreg import BatchSampler, Constraints, Domain, GradientPenalty, violation_rates
+from monoreg import BatchSampler, Constraints, Domain, GradientPenalty, InputError, violation_rates
 from monoreg.probing.isolation import probing
 
 BOX, RULES = Domain([0] * 4, [1] * 4), Constraints([0, 1], [2, 3])
@@ -47,6 +47,19 @@ def test_a_modules_own_way_of_changing_mode_is_used():
     with probing(net, "cpu"), probing(scripted, "cpu"):
         assert not net[0].noisy and scripted(torch.ones(1)) == 1
     assert net[0].noisy and scripted(torch.ones(1)) == 0
+
+
+def test_lazy_layers_are_named():
+    with pytest.raises(InputError, match="lazy layers"):
+        violation_rates(nn.LazyLinear(1), RULES, BOX)
+
+
+@pytest.mark.slow
+def test_an_exported_program_is_probed_in_the_mode_that_it_has():
+    net, x = batch_norm().eval(), torch.rand(16, 4)
+    exported = torch.export.export(net, (x,), dynamic_shapes=[{0: torch.export.Dim("rows")}])
+    penalty = GradientPenalty(RULES, BatchSampler(BOX))
+    torch.testing.assert_close(penalty(exported.module(), x), penalty(net, x))
 
 
 def test_modules_of_other_threads_are_left_alone():

@@ -24,6 +24,7 @@ class Sweep(NamedTuple):
 
 def sweep(score: Score, inequality: Inequality, rows: Tensor, values: Tensor) -> Sweep:
     """Calls the model on each row with each of its values."""
+    values = inequality.exact_in_float32(inequality.columns[0], values)
     size, flat, outputs = values.shape[1], values.reshape(-1), []
     for part in torch.arange(len(flat), device=rows.device).split(chunk_size(rows)):
         points = rows[part // size]

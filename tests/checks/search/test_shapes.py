@@ -133,3 +133,14 @@ def test_unequal_steps_between_levels_do_not_refute_dominance(curve):
     domain = Domain([0, 0, 0], [1, 2, 1], discrete={0: [0, 0.1, 0.7, 1], 1: [0, 0.5, 1.1, 2]})
     assert violation_rates(model, constraints, domain, n=200)["random"].value == 0
     assert audit(model, constraints, domain, budget=0.3).status != "refuted"
+
+
+@pytest.mark.parametrize("low", [1000, 1000.1])
+def test_a_line_is_not_bent_by_a_black_box_that_works_in_float32(low):
+    def line(x):
+        return (x.astype("float32") - 1000).sum(1)
+
+    constraints = Constraints(convex=[0], concave=[0], slopes={0: (1, 1)})
+    domain = Domain([low], [low + 1])
+    assert violation_rates(line, constraints, domain, n=50)["random"].value == 0
+    assert audit(line, constraints, domain, budget=0.3).status == "unknown"
