@@ -78,10 +78,10 @@ class ConstrainedLayer(nn.Module):
 
     def _projected_weight(self) -> Tensor:
         """The feasible weights, detached. Callers must not write to them."""
-        weight = self.weight.detach()
+        weight = self.weight
         if self._frozen:
-            return weight
-        return self._projection.get(lambda: self._project(weight), *self._sources(weight))
+            return weight.detach()
+        return self._projection.get(lambda: self._project(weight.detach()), *self._sources(weight))
 
     def _sources(self, weight: Tensor) -> tuple[Tensor, ...]:
         """The saved tensors on which the projection depends."""

@@ -1,5 +1,6 @@
 """Results that are kept for as long as the tensors that they came from do not change."""
 
+import ctypes
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -23,42 +24,46 @@ class ContentCache:
         self._entry: tuple[Any, list[Any], Any] | None = None
 
     def get(self, compute: Callable[[], Result], *sources: Tensor) -> Result:
-        """`compute()`, or what it gave when the detached `sources` last held these values."""
+        """`compute()`, or what it gave when `sources` last held these values."""
         if not _can_compare(sources[0]):
             return compute()
-        entry = self._entry
-        if entry and entry[0] == _kind(sources[0]) and all(map(_same, entry[1], sources)):
-            return entry[2]
-        return self.put(compute(), *sources)
+        entry, kind = self._entry, _kind(sources[0])
+        if not (entry and entry[0] == kind and all(map(_same, entry[1], sources))):
+            entry = self._entry = kind, list(map(_copy, sources)), compute()
+        return entry[2]
 
-    def put(self, result: Result, *sources: Tensor) -> Result:
+    def put(self, result: Any, *sources: Tensor) -> None:
         """Keep `result` as that of `sources`."""
         if _can_compare(sources[0]):
-            copies = [bytearray(_memory(s)) if s.is_cpu else s.clone() for s in sources]
-            self._entry = _kind(sources[0]), copies, result
-        return result
+            self._entry = _kind(sources[0]), list(map(_copy, sources)), result
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return ContentCache, ()  # A copy starts empty.
 
 
 def _can_compare(tensor: Tensor) -> bool:
-    if not holds_values(tensor):
+    if not (holds_values(tensor) and tensor.data_ptr()):
         return False
     if tensor.is_cpu:
         return True
     capturing = tensor.is_cuda and torch.cuda.is_current_stream_capturing()
-    return not (tensor.is_meta or capturing or torch.is_grad_enabled())
+    return not (capturing or torch.is_grad_enabled())
 
 
 def _kind(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.device, tensor.dtype, tensor.shape, has_kernels(tensor)
 
 
+def _copy(tensor: Tensor) -> bytearray | Tensor:
+    return bytearray(_memory(tensor)) if tensor.is_cpu else tensor.detach().clone()
+
+
 def _same(copy: Any, tensor: Tensor) -> bool:
     return copy == _memory(tensor) if tensor.is_cpu else torch.equal(copy, tensor)
 
 
-def _memory(tensor: Tensor) -> memoryview:
-    readable = tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor
-    return readable.contiguous().numpy().data
+def _memory(tensor: Tensor) -> Any:
+    """A CPU tensor's bytes. NumPy would take four operator calls, and has no bfloat16."""
+    dense = tensor.contiguous()
+    memory = (ctypes.c_char * dense.nbytes).from_address(dense.data_ptr())
+    return memory if dense is tensor else bytes(memory)

@@ -1,6 +1,7 @@
 """The cases, data and stopwatch that both sides of bench_lattices.py use. Needs NumPy alone."""
 
 import itertools
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +11,9 @@ import numpy as np
 
 KEYPOINTS = 100
 LEARNING_RATE = 1e-3
-THREADS = 2
+THREADS = int(os.environ.get("BENCH_THREADS", 2))
+# One thread's CPU time means the same on a busy machine as on an idle one.
+CLOCK = time.process_time if THREADS == 1 else time.perf_counter
 
 
 class Case(NamedTuple):
@@ -30,15 +33,12 @@ def batches(case: Case, convert: Callable[[np.ndarray], Any]) -> Iterator[tuple[
     return itertools.cycle([(convert(a), convert(b)) for a, b in zip(x, y, strict=True)])
 
 
-def milliseconds(
-    call: Callable[[], Any], seconds: float, before: Callable[[], Any] = lambda: None
-) -> float:
+def milliseconds(call: Callable[[], Any], seconds: float) -> float:
     """The median time of a call, over at least `seconds` and three calls, after one to warm up."""
     call()
     times: list[float] = []
     while len(times) < 3 or sum(times) < seconds:
-        before()
-        start = time.perf_counter()
+        start = CLOCK()
         call()
-        times.append(time.perf_counter() - start)
+        times.append(CLOCK() - start)
     return 1e3 * statistics.median(times)

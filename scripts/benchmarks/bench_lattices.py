@@ -3,7 +3,8 @@
     python -m venv /tmp/tfl && /tmp/tfl/bin/pip install tensorflow-cpu tf-keras tensorflow-lattice
     python scripts/benchmarks/bench_lattices.py --tfl /tmp/tfl/bin/python
 
-A training step is forward, backward, Adam and the projection. Run it on an idle machine.
+A training step is forward, backward, Adam and the projection. Run it on an idle machine, or set
+BENCH_THREADS=1, which gives each side one thread and counts CPU time.
 """
 
 import argparse
@@ -18,9 +19,11 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from bench_lattice_common import KEYPOINTS, LEARNING_RATE, THREADS, Case, batches, milliseconds
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from monoreg import Constraints, Domain
 from monoreg.layers import plain_torch
@@ -35,6 +38,7 @@ TFL_SETTINGS = {
     "MALLOC_ARENA_MAX": "1",
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }
+PATHS = {"fused": contextlib.nullcontext, "plain": plain_torch}
 Times = dict[str, float]
 
 
@@ -50,7 +54,17 @@ def build(case: Case) -> DeepLatticeNetwork:
     )
 
 
-def stopwatch(case: Case) -> Callable[[float], Times]:
+class OperatorCounter(TorchDispatchMode):
+    """Counts the calls of ATen operators that compute something, which views do not."""
+
+    calls = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.calls += not func.is_view
+        return func(*args, **(kwargs or {}))
+
+
+def stopwatch(case: Case, path: Callable[[], Any]) -> Callable[[float], Times]:
     """Gives a function that goes on training one model for some seconds, and times it."""
     model, data = build(case), batches(case, torch.from_numpy)
     optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True)
@@ -62,21 +76,24 @@ def stopwatch(case: Case) -> Callable[[float], Times]:
         torch.nn.functional.mse_loss(model(x), y).backward()
         optimizer.step()
 
-    def project() -> None:
-        for layer in model.layers:
-            layer._feasible_weight()
-
     def measure(seconds: float) -> Times:
         model.train()
         times = {"train": milliseconds(train, seconds)}
-        times["project"] = milliseconds(project, seconds / 100, before=train)
+        if path is plain_torch:
+            with OperatorCounter() as counter:
+                train()
+            times["operators"] = counter.calls
         model.eval()
         with torch.no_grad():
             times["infer"] = milliseconds(lambda: model(next(data)[0]), seconds / 3)
             times["row"] = milliseconds(lambda: model(row), seconds / 10)
         return times
 
-    return measure
+    def on_path(seconds: float) -> Times:
+        with path():
+            return measure(seconds)
+
+    return on_path
 
 
 def best(rounds: Sequence[Times]) -> Times:
@@ -105,12 +122,12 @@ def first_step_seconds() -> tuple[float, float]:
     return float(cold), float(warm)
 
 
-def row_of(case: Case, fused: Times, peer: str, times: Times) -> str:
+def row_of(case: Case, name: str, times: Times, peer: Times | None) -> str:
     cells = [f"{case.features}, {case.lattices} x {case.inputs}", case.interpolation, case.batch]
-    cells += [peer, f"{fused['project'] / fused['train']:.0%}"]
+    cells.append(name)
     for key in ("train", "infer", "row"):
-        cells += [f"{fused[key]:.2f} / {times[key]:.2f}", f"{times[key] / fused[key]:.1f}"]
-    return "| " + " | ".join(map(str, cells)) + " |"
+        cells.append(f"{times[key]:.3g}" + (f" ({peer[key] / times[key]:.1f})" if peer else ""))
+    return "| " + " | ".join(map(str, [*cells, times.get("operators", "")])) + " |"
 
 
 def main() -> None:
@@ -122,6 +139,7 @@ def main() -> None:
     parser.add_argument("--interpolation", nargs="+", default=["multilinear", "simplex"])
     parser.add_argument("--seconds", type=float, default=0.7, help="of training steps, each round")
     parser.add_argument("--rounds", type=int, default=3, help="taken in turns; the best counts")
+    parser.add_argument("--compile-time", action="store_true", help="also time the first step")
     parser.add_argument("--first-step", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     torch.set_num_threads(THREADS)
@@ -131,24 +149,25 @@ def main() -> None:
         print(time.perf_counter() - start)
         return
 
-    print("Times are median milliseconds, fused / peer, each followed by its ratio.")
-    print("| Shape | Interpolation | Batch | Peer | Projection | Train | | Infer | | One row | |")
+    print("Times are median milliseconds. In brackets: how many times as long TFL takes.")
+    print("| Shape | Interpolation | Batch | Path | Train | Infer | One row | Operators a step |")
     peer = tfl_worker(options.tfl, options.seconds) if options.tfl else contextlib.nullcontext()
     with peer as ask:
         for batch, kind, shape in itertools.product(options.batch, options.interpolation, SHAPES):
             case = Case(*shape, kind, batch)
-            fused, plain = stopwatch(case), stopwatch(case)
+            ours = {name: stopwatch(case, path) for name, path in PATHS.items()}
             rounds: dict[str, list[Times]] = defaultdict(list)
             for _ in range(options.rounds):
                 if ask:
                     rounds["TFL"].append(ask(case))
-                rounds["fused"].append(fused(options.seconds))
-                with plain_torch():
-                    rounds["plain"].append(plain(options.seconds / 4))
-            ours = best(rounds.pop("fused"))
+                for name, measure in ours.items():
+                    rounds[name].append(measure(options.seconds))
             for name, times in rounds.items():
-                print(row_of(case, ours, name, best(times)), flush=True)
-    print("First step: {:.1f} s to compile, {:.1f} s from the cache.".format(*first_step_seconds()))
+                against = best(rounds["TFL"]) if ask and name != "TFL" else None
+                print(row_of(case, name, best(times), against), flush=True)
+    if options.compile_time:
+        cold, warm = first_step_seconds()
+        print(f"First step: {cold:.1f} s to compile, {warm:.1f} s from the cache.")
 
 
 if __name__ == "__main__":
