@@ -7,10 +7,13 @@ from monoreg.models.explain.plots import plot_calibration, plot_curves, plot_imp
 from monoreg.models.lattice.auto_dln import AutoLatticeNetwork
 from monoreg.models.lattice.crystals import Crystals
 from monoreg.models.lattice.dln import DeepLatticeNetwork
+from monoreg.models.lattice.kronecker import KroneckerLatticeNetwork
 from monoreg.models.lattice.stack import LatticeStack
 from monoreg.models.neural.constrained_mlp import ConstrainedMLP
+from monoreg.models.neural.lipschitz import LipschitzNetwork
 from monoreg.models.neural.mlp import MLP, TwoTower
 from monoreg.models.neural.monotone_nets import MinMaxNetwork, MonotoneMLP, PositiveMLP
+from monoreg.models.neural.smooth_min_max import SmoothMinMaxNetwork
 from monoreg.models.persistence.export import export_onnx
 from monoreg.models.persistence.saving import load, save
 from monoreg.models.report.writing import write_report
@@ -32,12 +35,15 @@ __all__ = [
     "ConvVAE",
     "Crystals",
     "DeepLatticeNetwork",
+    "KroneckerLatticeNetwork",
     "LatticeStack",
+    "LipschitzNetwork",
     "MinMaxNetwork",
     "MonotoneClassifier",
     "MonotoneMLP",
     "MonotoneRegressor",
     "PositiveMLP",
+    "SmoothMinMaxNetwork",
     "SteeredEnsemble",
     "TwoTower",
     "export_onnx",

@@ -13,6 +13,7 @@ from monoreg.errors import InputError, suggest
 from monoreg.layers import Calibrator, ConstrainedLayer, Lattice, LinearEmbedding
 from monoreg.layers.arguments import Bounds
 from monoreg.layers.keypoints import quantile_keypoints
+from monoreg.layers.kronecker import KroneckerLattice
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain, Feature
 
@@ -182,10 +183,16 @@ def _lattice(
     return layer, tuple(((layer.directions != 0) | paired).any(1).long().tolist())
 
 
+def _kronecker(place: Place, terms: int = 8, size: int = 2) -> _Built:
+    layer = KroneckerLattice(len(place.directions), place.directions, terms=terms, size=size)
+    return layer, (int(any(place.directions)),)
+
+
 _BUILDERS: dict[str, Callable[..., _Built]] = {
     "calibrator": _calibrator,
     "linear": _linear,
     "lattice": _lattice,
+    "kronecker": _kronecker,
 }
 
 

@@ -32,9 +32,9 @@ class LatticeStack(Assembled):
     from that rule, so every output obeys `constraints` everywhere (You et al., NIPS 2017).
 
     Each entry of `layers` is a dict such as `{"layer": "linear", "outputs": 64}`. The kinds are
-    "calibrator", "linear" and "lattice"; docs/lattices.md lists their options. `data` holds
-    training rows, which place the first keypoints and scale the starting weights, and `weights`
-    their sample weights.
+    "calibrator", "linear", "lattice" and "kronecker"; docs/lattices.md lists their options. `data`
+    holds training rows, which place the first keypoints and scale the starting weights, and
+    `weights` their sample weights.
 
     A stack that starts with a calibrator also keeps `valley` and `peak`. A lattice layer with only
     linear layers after it keeps `complements` and `dominates`, or behind a calibrator the first.

@@ -7,7 +7,18 @@ from lattice_checks import scramble, train, worst_drop
 from omegaconf import OmegaConf
 
 from monoreg import Constraints, Domain, InputError, audit
-from monoreg.models import Crystals, MinMaxNetwork, MonotoneMLP, PositiveMLP, load, save
+from monoreg.layers import Lattice
+from monoreg.layers.kronecker import KroneckerLattice
+from monoreg.models import (
+    Crystals,
+    LipschitzNetwork,
+    MinMaxNetwork,
+    MonotoneMLP,
+    PositiveMLP,
+    SmoothMinMaxNetwork,
+    load,
+    save,
+)
 from monoreg.models.fitting.learner import FitContext, Rows
 from monoreg.models.fitting.objectives import Logistic
 from monoreg.models.lattice.crystals import crystallize
@@ -23,6 +34,9 @@ NAMES = [
     "min_max",
     "positive_mlp",
     "monotone_mlp",
+    "lipschitz",
+    "smooth_min_max",
+    "kronecker",
 ]
 
 
@@ -45,6 +59,44 @@ def test_each_configured_model_learns_is_monotone_is_proved_and_saves(name, tmp_
     assert torch.equal(load(tmp_path / "model.safetensors")(x), model(x))
     assert torch.equal(model(3 * x - 1), model((3 * x - 1).clamp(0, 1)))
     assert worst_drop(scramble(model.double()), DIRECTIONS, x[:20].double()) < 1e-12
+
+
+@pytest.mark.parametrize("name", ["lipschitz", "smooth_min_max", "kronecker"])
+def test_baselines_are_proved_for_any_weights_and_only_for_their_own_directions(name):
+    model = scramble(configured(name, None, None), 0.5)
+    assert audit(model, CONSTRAINTS, DOMAIN).status == "proved"
+    assert audit(model, Constraints(decreasing=[0]), DOMAIN).status == "refuted"
+    with pytest.raises(InputError, match="cannot keep `convex`"):
+        type(model)(Constraints([0], convex=[0]), DOMAIN)
+
+
+def test_a_lipschitz_net_has_slopes_up_to_twice_its_constant():
+    x = torch.linspace(0, 1, 64)[:, None]
+    model = LipschitzNetwork(Constraints([0]), Domain([0], [1]), hidden=[16, 16], lipschitz=1.5)
+    train(model, x, (x > 0.5).float() - 0.2 * x, 200)
+    slopes = 63 * model(x).diff(dim=0)
+    assert -1e-4 < slopes.min() < 0.1 and 2.8 < slopes.max() < 3 + 1e-4
+    model.body.directions.fill_(0.5)
+    model.body.first.data.fill_(-2)
+    assert model.body.guarantee().signs.isnan().all()  # g may now outweigh the added term.
+    model.body.directions.fill_(1)
+    assert model.body.guarantee().signs.tolist() == [[1]]
+    model.body.later[0].data[0, 0] = torch.nan
+    assert model.body.guarantee().signs.isnan().all()
+
+
+def test_a_sharp_smooth_min_max_is_the_min_of_maxes_of_planes():
+    model, x = SmoothMinMaxNetwork(Constraints([0], [1]), Domain([0, 0], [1, 1])), torch.rand(9, 2)
+    model.log_sharpness.data.fill_(12)
+    planes = x @ (model.weight.exp() * torch.tensor([1, -1])).T + model.bias
+    torch.testing.assert_close(model(x)[:, 0], planes.view(9, 6, 6).amax(2).amin(1))
+
+
+def test_a_kronecker_lattice_equals_the_full_lattice_through_its_vertices():
+    factored = scramble(KroneckerLattice(3, [1, -1, 0], terms=3, size=3).double())
+    full, x = Lattice(3, [1, -1, 0], size=3, bounds=None).double(), torch.rand(50, 3)
+    full.weight.data[0] = factored(torch.cartesian_prod(*[torch.tensor([0, 0.5, 1])] * 3))[:, 0]
+    torch.testing.assert_close(full(x), factored(x))
 
 
 def test_the_papers_net_starts_as_the_paper_says():
@@ -120,3 +172,5 @@ def test_bad_arguments_are_named():
         Crystals(CONSTRAINTS, DOMAIN, data=torch.rand(9, 6), targets=[1, 2])
     with pytest.raises(InputError, match="list of widths"):
         PositiveMLP(CONSTRAINTS, DOMAIN, hidden=[])
+    with pytest.raises(InputError, match="even widths"):
+        LipschitzNetwork(CONSTRAINTS, DOMAIN, hidden=[7])

@@ -218,6 +218,17 @@ def test_a_network_that_starts_with_calibrators_keeps_valleys_and_peaks():
     for column, sign in ((1, 1), (3, -1)):
         steps = sign * sweeps(model, column)[1].diff()
         assert not (((steps > 1e-12).cumsum(1) > 0) & (steps < -1e-12)).any()
+    assert audit(model, constraints, DOMAIN).status == "proved"
+
+
+def test_dominance_in_a_stack_counts_each_feature_by_its_range():
+    constraints, domain = Constraints([0], [1], dominates=[(0, 1)]), Domain([0, 0], [64, 1])
+    model = LatticeStack(constraints, domain, [{"layer": "lattice", "size": 3}]).double()
+    x = domain.uniform(200).double()
+    train(model, x, -x[:, 1:], 40)
+    slopes = torch.autograd.grad(model(x.requires_grad_()).sum(), x)[0]
+    assert (64 * slopes[:, 0] + slopes[:, 1]).min() > -1e-12 and slopes[:, 1].mean() < -0.1
+    assert audit(model, constraints, domain).status == "proved"
 
 
 @pytest.mark.parametrize("first", [[], [{"layer": "calibrator"}]])

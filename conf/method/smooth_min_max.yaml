@@ -1,0 +1,4 @@
+# @package _global_
+defaults:
+  - override /model: smooth_min_max
+  - override /penalty: none
