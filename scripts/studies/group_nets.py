@@ -1,7 +1,6 @@
 """Train three kinds of net with `GroupPenalty` in a plain loop, and score their slices.
 
-python scripts/studies/group_nets.py                      # MNIST, with the term on the totals
-python scripts/studies/group_nets.py --totals-weight 0    # the paper's form
+python scripts/studies/group_nets.py    # with the term on the totals, then in the paper's form
 """
 
 import argparse
@@ -53,7 +52,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--data", choices=["mnist", "fashion_mnist", "digits"], default="mnist")
-    parser.add_argument("--totals-weight", type=float, nargs="+", default=[1.0])
+    parser.add_argument("--totals-weight", type=float, nargs="+", default=[1.0, 0.0])
     parser.add_argument("--steps", type=int, default=600)
     options = parser.parse_args()
     data = getattr(images, options.data)()

@@ -16,6 +16,7 @@ from monoreg.errors import InputError
 from monoreg.experiments.running.job import Job, Outcome
 from monoreg.experiments.studies.group_measures import (
     accuracies,
+    adaptive_pgd,
     add_noise,
     aurocs,
     perturbed,
@@ -36,6 +37,7 @@ from monoreg.penalties.vision.group import GroupPenalty
 from monoreg.training import Task
 
 _EXAMPLES = 10
+_DETECTOR_IMAGES = 6000
 
 
 class GroupTask(Task):
@@ -148,16 +150,21 @@ def _detection(
     steps: int,
     count: int,
 ) -> dict[str, Any]:
-    """The detector on `count` test images, against attacked and noisy copies and another set."""
-    x, y = data.test[:count]
-    normal = read(model, penalty, x)
+    """The detector on `count` test images, against attacked and noisy copies and another set.
+
+    It is fitted to clean validation images.
+    """
+    clean = data.validation[:_DETECTOR_IMAGES][0].to(device_of(model))
+    detector, (x, y) = penalty.fit_detector(model, clean), data.test[:count]
+    normal = read(model, detector, x)
     figures = {}
     for radius in radii:
         copies = {"pgd": pgd(model, x, y, radius, steps), "noise": add_noise(x, radius)}
+        copies["adaptive"] = adaptive_pgd(model, detector, x, y, copies["pgd"], radius, 2 * steps)
         for kind, changed in copies.items():
-            figures[f"{kind}_{radius:g}"] = perturbed(normal, read(model, penalty, changed), y)
+            figures[f"{kind}_{radius:g}"] = perturbed(normal, read(model, detector, changed), y)
     if data.other:
-        figures["other"] = aurocs(normal, read(model, penalty, data.other[1][:count][0]))
+        figures["other"] = aurocs(normal, read(model, detector, data.other[1][:count][0]))
     return figures
 
 

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from monoreg.arguments import check_integer, check_number
 from monoreg.errors import InputError, suggest
+from monoreg.penalties.vision.detector import TotalsDetector
 from monoreg.penalties.vision.per_image import checked_indices, row_gradients, tracked
 from monoreg.probing.isolation import probing
 
@@ -88,7 +89,7 @@ class GroupPenalty(nn.Module):
     @torch.no_grad()
     def totals(self, model: nn.Module, x: Tensor) -> Tensor:
         """T, the sum of each slice's activations: (batch, classes)."""
-        return self._totals_and_logits(model, x)[0]
+        return self.totals_and_logits(model, x)[0]
 
     @torch.no_grad()
     def predict(self, model: nn.Module, x: Tensor) -> Tensor:
@@ -96,7 +97,7 @@ class GroupPenalty(nn.Module):
 
         Warns if, on a batch of 100 or more, that is mostly not the class of the model's output.
         """
-        totals, logits = self._totals_and_logits(model, x)
+        totals, logits = self.totals_and_logits(model, x)
         predicted = totals.argmax(1)
         agreement = float((predicted == logits.argmax(1)).float().mean())
         if len(x) >= 100 and agreement < 0.5:
@@ -119,7 +120,7 @@ class GroupPenalty(nn.Module):
         return (entropy / math.log(self.classes)).clamp(max=1)
 
     @torch.no_grad()
-    def fit_detector(self, model: nn.Module, x: Tensor, batch_size: int = 256) -> "TotalsDetector":
+    def fit_detector(self, model: nn.Module, x: Tensor, batch_size: int = 256) -> TotalsDetector:
         """A detector of inputs whose totals are unlike those of the clean images `x`.
 
         Fit it once training is over, on at least a few dozen images of each class.
@@ -127,7 +128,7 @@ class GroupPenalty(nn.Module):
         if len(x) <= 2 * self.classes:
             raise InputError(f"x has {len(x)} images. Give a few dozen of each class, or more.")
         batches = x.split(check_integer("batch_size", batch_size))
-        readings = zip(*(self._totals_and_logits(model, batch) for batch in batches), strict=True)
+        readings = zip(*(self.totals_and_logits(model, batch) for batch in batches), strict=True)
         totals, logits = (torch.cat(parts) for parts in readings)
         return TotalsDetector(self, totals, logits.argmax(1))
 
@@ -148,7 +149,8 @@ class GroupPenalty(nn.Module):
         maps = self._slices(activations)[torch.arange(len(x)), y].sum(1, keepdim=True)
         return F.interpolate(maps, x.shape[2:], mode="bilinear")[:, 0]
 
-    def _totals_and_logits(self, model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
+    def totals_and_logits(self, model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
+        """T and the model's output, from one forward pass that autograd can follow."""
         with probing(model, x.device.type) as bare:
             activations, logits = self._run(bare, x)
         return self._totals(activations), logits
@@ -234,43 +236,3 @@ class GroupPenalty(nn.Module):
 
     def _totals(self, values: Tensor) -> Tensor:
         return self._slices(values).flatten(2).sum(2)
-
-
-class TotalsDetector(nn.Module):
-    """The Mahalanobis distance of an image's slice totals from clean totals of its predicted class.
-
-    `GroupPenalty.fit_detector` makes one, and `detector(model, x)` gives a distance for each
-    image. Each class has its own mean and covariance. A class with few images takes most of its
-    covariance from the others.
-    """
-
-    means: Tensor
-    whitening: Tensor
-
-    def __init__(self, penalty: GroupPenalty, totals: Tensor, predicted: Tensor) -> None:
-        super().__init__()
-        if not totals.isfinite().all():
-            raise InputError("Some slice totals are NaN or infinite. Check x and the weights.")
-        self.penalty, classes = penalty, penalty.classes
-        values, members = totals.cpu().double(), F.one_hot(predicted.cpu(), classes).double()
-        counts = members.sum(0)
-        means = (members.T @ values / counts[:, None]).where(counts[:, None] > 0, values.mean(0))
-        residuals = values - members @ means
-        pooled = residuals.T @ residuals / len(values)
-        pooled += (1e-6 * float(pooled.trace()) or 1.0) * torch.eye(classes)
-        scatter = torch.stack([residuals[rows].T @ residuals[rows] for rows in members.T.bool()])
-        covariance = (scatter + classes * pooled) / (counts + classes)[:, None, None]
-        like = totals.to(torch.promote_types(totals.dtype, torch.float32))
-        self.register_buffer("means", means.to(like))
-        self.register_buffer("whitening", torch.linalg.cholesky(covariance).inverse().to(like))
-
-    def forward(self, model: nn.Module, x: Tensor) -> Tensor:
-        """(batch,). It is differentiable in `x`, so that an attack can take it into account."""
-        with torch.set_grad_enabled(torch.is_grad_enabled() and x.requires_grad):
-            totals, logits = self.penalty._totals_and_logits(model, x)
-        return self.distance(totals, logits.argmax(1))
-
-    def distance(self, totals: Tensor, classes: Tensor) -> Tensor:
-        """How far each row of `totals` is from the clean totals of its entry in `classes`."""
-        residuals = totals - self.means[classes]
-        return (self.whitening[classes] * residuals[:, None]).sum(2).norm(dim=1)

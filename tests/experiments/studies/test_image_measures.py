@@ -7,7 +7,7 @@ from torch import nn
 from monoreg import GroupPenalty
 from monoreg.data.datasets.pairs import factors_of
 from monoreg.data.datasets.scenes import Scenes
-from monoreg.experiments.studies.group_measures import add_noise, aurocs, pgd, read
+from monoreg.experiments.studies.group_measures import adaptive_pgd, add_noise, aurocs, pgd, read
 from monoreg.experiments.studies.vae_measures import (
     Encoded,
     choose_hue_sweep,
@@ -67,9 +67,18 @@ def test_pgd_reaches_the_worst_corner_of_a_linear_model():
 
 
 def test_auroc_is_one_when_anomalies_are_less_decided_even_past_float32():
-    model, penalty = nn.Sequential(nn.Identity(), nn.PReLU(init=1.0)), GroupPenalty("0", 2)
-    sure, less = (
-        read(model, penalty, torch.tensor([[gap, 0], [0, gap]])) for gap in (300.0, 200.0)
-    )
-    assert aurocs(sure, less) == {"slice_auroc": 1, "softmax_auroc": 1}
-    assert aurocs(less, sure) == {"slice_auroc": 0, "softmax_auroc": 0}
+    model, penalty = nn.Sequential(nn.PReLU(init=1)), GroupPenalty("0", 2)
+    detector = penalty.fit_detector(model, 300 * torch.eye(2).repeat(9, 1) + torch.randn(18, 2))
+    sure, less = (read(model, detector, gap * torch.eye(2)) for gap in (300.0, 200.0))
+    assert aurocs(sure, less) == {"detector_auroc": 1, "slice_auroc": 1, "softmax_auroc": 1}
+    assert set(aurocs(less, sure).values()) == {0}
+
+
+def test_the_adaptive_attack_keeps_the_error_and_hides_from_the_detector():
+    model, penalty = nn.Sequential(nn.Flatten(), nn.PReLU(init=1)), GroupPenalty("0", 2)
+    y = torch.arange(200) % 2
+    x = (0.45 + 0.1 * torch.eye(2)[y] + 0.01 * torch.randn(200, 2))[:, :, None, None]
+    detector, blind = penalty.fit_detector(model, x), pgd(model, x, y, 0.3, 10)
+    adaptive = adaptive_pgd(model, detector, x, y, blind, 0.3, 40)
+    assert (adaptive - x).abs().max() <= 0.3 + 1e-6 and (model(adaptive).argmax(1) != y).all()
+    assert detector(model, adaptive).max() < 1 < 10 < detector(model, blind).min()
