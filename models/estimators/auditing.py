@@ -24,6 +24,7 @@ from monoreg.checks.audit import audit
 from monoreg.checks.verdict import Audit, Counterexample, Status
 from monoreg.checks.wording import listed
 from monoreg.encoding.columns import Column, Date, Exposure, Number
+from monoreg.models.estimators.blend import Blend
 from monoreg.models.estimators.raw_rows import OnRawRows, RawRows
 from monoreg.models.fitting.fitted import FittedModel
 from monoreg.models.fitting.per_output import PerOutput
@@ -100,6 +101,8 @@ def _leaves(predictor: Any, width: int) -> list[tuple[Any, int]]:
     """Models, each with its width, such that the predictor is monotone if they all are."""
     if type(predictor) is PerOutput and _is_unchanged(predictor):
         return [leaf for member in predictor.members for leaf in _leaves(member, 1)]
+    if type(predictor) is Blend and _is_unchanged(predictor) and min(predictor.weights) >= 0:
+        return [leaf for member in predictor.members for leaf in _leaves(member, width)]
     return [(predictor, width)]
 
 
