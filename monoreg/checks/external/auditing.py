@@ -74,7 +74,8 @@ class _Auditor:
         except Unreadable as error:
             self.obstacles.append(f"no proof was possible, since {error}")
         self.claims, random = resolve(scorer, constraints), np.random.default_rng(seed)
-        sample = np.r_[self.schema.sample(128, random), self.schema.scattered(128, random)]
+        count = 128 if self.readings else 8  # The search sets its own tolerance.
+        sample = np.r_[self.schema.sample(count, random), self.schema.scattered(count, random)]
         limits = default_tolerance(torch.tensor(scorer(sample))).tolist()
         self.tasks = {
             claim: self._task(claim, limits[scorer.index(claim.output)], random)

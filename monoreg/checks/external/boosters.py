@@ -62,10 +62,12 @@ def category_places(model: Any, frame: pd.DataFrame) -> list[int]:
     stored, declared = stored_categories(model), set(categorical_positions(model))
     if library(model) == "xgboost":
         return sorted(declared)
-    columns = [cells.dropna() for _, cells in frame.items()]
-    text = {k for k, cells in enumerate(columns) if cells.dtype.kind == "O"}
+    text = {k for k, dtype in enumerate(frame.dtypes) if dtype.kind == "O"}
+    if len(text) == len(stored):
+        return sorted(text)
+    columns = [cells.dropna().drop_duplicates() for _, cells in frame.items()]
     listed = {k for k, cells in enumerate(columns) if any(cells.isin(c).all() for c in stored)}
-    for places in (text, text | declared, text | (declared & listed), text | listed):
+    for places in (text | declared, text | (declared & listed), text | listed):
         if len(places) == len(stored):
             return sorted(places)
     raise InputError(

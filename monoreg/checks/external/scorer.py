@@ -91,7 +91,8 @@ class Scorer:
             "classes" if self.classes else "outputs",
         )
         if output is None and (self.width == 1 or (self.classes and self.width == 2)):
-            return self.width - 1
+            positive = getattr(self.model, "positive_class_", None) if self.classes else None
+            return known.index(positive) if positive in known else self.width - 1
         if output is None:
             raise InputError(
                 f"The model has {self.width} {kind}: {known[:12]}. Say which are constrained, as "

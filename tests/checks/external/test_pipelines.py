@@ -150,6 +150,15 @@ def test_xgboost_takes_the_zeros_of_a_sparse_matrix_for_missing_values():
     assert_confirmed(verdict, model.predict, x)
 
 
+def test_a_step_that_breaks_its_rule_on_a_sparse_matrix_is_not_trusted():
+    x = pd.DataFrame({"size": np.arange(40.0), "kind": list("ab") * 20})
+    steps = ("passthrough", ["size"]), (OneHotEncoder(), ["kind"])
+    normal = preprocessing.QuantileTransformer(n_quantiles=20, output_distribution="normal")
+    columns = make_column_transformer(*steps, sparse_threshold=1)
+    model = make_pipeline(columns, normal, linear_model.Ridge()).fit(x, x["size"])
+    assert_confirmed(audit(model, Constraints(["size"]), data=x), model.predict, x)
+
+
 def test_a_step_that_is_not_understood_is_named_and_the_search_runs():
     model = pipeline(linear_model.Ridge(), FunctionTransformer(lambda x: x + 1)).fit(X, Y)
     verdict = audit(model, RULES, data=X, budget=0.5)

@@ -113,6 +113,7 @@ def _xgboost(path: Path) -> Any:
         [tree["id"] for tree in trees] == list(range(len(model.get("tree_info", [])))), "trees"
     )
     for tree in trees:
+        _require(int(tree["tree_param"].get("size_leaf_vector", 1)) in (0, 1, outputs), "classes")
         _check_xgboost_tree(tree, int(sizes["num_feature"]))
     xgboost = require("xgboost", extra="xgboost")
     loaded = xgboost.Booster(model_file=bytearray(json.dumps(saved, ensure_ascii=False), "utf-8"))

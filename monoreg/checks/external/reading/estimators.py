@@ -14,7 +14,7 @@ from monoreg.checks.external.deciding.linear import Linear
 from monoreg.checks.external.deciding.networks import Network, dense_layer
 from monoreg.checks.external.deciding.own import Own
 from monoreg.checks.external.reading import ensembles
-from monoreg.checks.external.reading.inputs import Inputs, Unreadable, dense
+from monoreg.checks.external.reading.inputs import Form, Inputs, Unreadable, dense
 from monoreg.checks.external.reading.onnx_outputs import read_onnx
 from monoreg.checks.external.reading.outputs import Reading, Wanted, compare, linked, weighted
 from monoreg.checks.external.reading.steps import (
@@ -25,6 +25,7 @@ from monoreg.checks.external.reading.steps import (
     sized,
 )
 from monoreg.checks.external.scorer import Scorer
+from monoreg.encoding.columns import Ordered
 
 Reader = Callable[[Any, Inputs, Wanted], Reading]
 
@@ -166,6 +167,9 @@ def _boosted_trees(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
 def _own(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
     if len(model.fitted_.output_names) > 1 or wanted.method == "decision_function":
         raise Unreadable(f"{describe(model)} is read only for its one `response`")
+    for feature, column in zip(inputs.features, model.encoding_.columns, strict=False):
+        if isinstance(column, Ordered) and feature.form == Form.SAME:
+            inputs.schema.order(min(feature.columns), list(column.levels))
     reading = linked(Own(inputs, model), 1, "identity", Wanted("predict", 0))
     negative = is_classifier(model) and model.classes_[wanted.column] != model.positive_class_
     return reading.complement() if negative else reading

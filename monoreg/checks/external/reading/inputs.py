@@ -137,9 +137,25 @@ class Inputs:
                 which = [k for k in known if chosen[list(self.features[k].columns)].all()]
                 if not np.allclose(values[:, which], expected[:, which], 1e-6, 1e-9, True):
                     raise Unreadable("a feature depends on another column than was read")
-        numbers = [p for p, column in enumerate(self.schema.columns) if column.levels is None]
-        ends = {position: self.ends(position) for position in numbers}
-        matrix = self.along(ends)
-        for k in (k for k in known if self.source(k) in ends):
-            if not np.isfinite(matrix[: len(ends[min(self.features[k].columns)]), k]).all():
+        self._check_forms(random)
+
+    def _check_forms(self, random: np.random.Generator) -> None:
+        schema = self.schema
+        codes = {
+            p: np.unique(np.r_[self.ends(p), schema.grid(p, 48), schema.uniform(p, 16, random)])
+            for p, column in enumerate(schema.columns)
+            if column.levels is None
+        }
+        matrix = self.along(codes)
+        piece = {p: np.searchsorted(self.pieces(p)[0], each, "right") for p, each in codes.items()}
+        for k, feature in enumerate(self.features):
+            if (position := self.source(k)) is None or position not in codes:
+                continue
+            values = matrix[: len(codes[position]), k]
+            if not np.isfinite(values).all():
                 raise Unreadable("a step turns some numbers of the domain into NaN or infinity")
+            for number in np.unique(piece[position]):
+                steps = np.diff(values[piece[position] == number])
+                moves = steps[np.abs(steps) > 1e-6 * np.ptp(values)]
+                if len(set(np.sign(moves))) > (feature.form != Form.CONSTANT):
+                    raise Unreadable("a step does not keep the order of the numbers that it gets")
