@@ -48,6 +48,7 @@ def saved(library):
         return model, "model.txt"
     settings = {"monotone_constraints": signs, "enable_categorical": True}
     model = xgboost.XGBRegressor(n_estimators=4, n_jobs=1, **settings).fit(X, Y)
+    model.get_booster().set_attr(best_iteration="2")
     model.save_model("model.json")
     return model, "model.json"
 

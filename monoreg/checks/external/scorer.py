@@ -96,7 +96,7 @@ class Scorer:
         if output is None:
             raise InputError(
                 f"The model has {self.width} {kind}: {known[:12]}. Say which are constrained, as "
-                f"in {{{known[-1]!r}: constraints}}."
+                f"in {{{known[-1]!r}: constraints}}, or class={known[-1]} for the command."
             )
         if output not in known:
             raise InputError(

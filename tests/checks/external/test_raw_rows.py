@@ -94,11 +94,16 @@ def test_a_transform_is_honoured_and_a_method_may_be_named():
     assert audit(model.decision_function, rule, data=FULL).status == "proved"
 
 
+@pytest.mark.slow
 def test_our_estimator_is_proved_at_the_end_of_a_pipeline():
     quick = {"model": PositiveMLP, "trainer": Trainer(max_steps=20, lr=0.02), "random_state": 0}
     last = MonotoneClassifier(increasing=[0], decreasing=[1], **quick)
     model = make_pipeline(StandardScaler(), last).fit(FULL, Y > 1)
     assert audit(model, RULES, data=FULL).status == "proved"
+    alone = MonotoneClassifier(increasing=["debt", "age"], positive_class=False, **quick).fit(
+        X, Y > 1
+    )
+    assert audit(alone, Constraints(["debt"]), data=X).status == "proved"
     verdict = audit(model, Constraints(["net income"]), data=FULL)
     assert_confirmed(verdict, lambda rows: model.predict_proba(rows)[:, 1], FULL)
 

@@ -11,7 +11,7 @@ from monoreg.checks.verdict import Audit
 
 
 class Own(Final):
-    """The one score is the estimator's `response`."""
+    """The features are the estimator's codes for its columns. The score is its `response`."""
 
     tried = "the estimator's own audit"
 
@@ -21,7 +21,7 @@ class Own(Final):
         self._verdict: Audit | None = None
 
     def scores(self, rows: np.ndarray) -> np.ndarray:
-        return self.estimator.response(self.inputs.compute(rows))[:, None]
+        return self.estimator.fitted_.response(self.inputs.matrix(rows))[:, None]
 
     def prove(self, weights: np.ndarray, task: Task) -> str | None:
         inputs, which = self.inputs, self.inputs.of(task.position)
@@ -31,12 +31,10 @@ class Own(Final):
         if self._verdict is None:
             self._verdict = self.estimator.audit(budget=max(task.deadline - time.monotonic(), 1e-3))
         verdict, columns = self._verdict, self.estimator.encoding_.columns
-        if verdict.status != "proved" or len(columns) != len(inputs.features):
+        if verdict.status != "proved":
             return "the estimator's own audit gives no proof"
         self.method = verdict.method
-        rows = np.tile(inputs.schema.rows[0], (len(ends := inputs.ends(task.position)), 1))
-        rows[:, task.position] = ends
-        codes = np.asarray(self.estimator.fitted_.read(inputs.compute(rows)))
+        codes = inputs.along({task.position: inputs.ends(task.position)})
         for k in which:
             if inputs.features[k].form == Form.CONSTANT and not np.diff(codes[:, k]).any():
                 continue

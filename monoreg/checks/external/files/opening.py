@@ -23,7 +23,7 @@ _SAVE = (
 
 
 def open_foreign(path: Path) -> Any | None:
-    """A booster or an `OnnxModel`, or None if the file is for `monoreg.models.load`."""
+    """The model in a file, or None if the file is for `monoreg.models.load`."""
     if not path.is_file():
         return None
     with path.open("rb") as file:
@@ -116,11 +116,15 @@ def _xgboost(path: Path) -> Any:
         _require(int(tree["tree_param"].get("size_leaf_vector", 1)) in (0, 1, outputs), "classes")
         _check_xgboost_tree(tree, int(sizes["num_feature"]))
     xgboost = require("xgboost", extra="xgboost")
-    loaded = xgboost.Booster(model_file=bytearray(json.dumps(saved, ensure_ascii=False), "utf-8"))
+    # A file is loaded by the class that saved it, which knows to stop at the best iteration.
+    wrapper = json.loads(learner.get("attributes", {}).get("scikit_learn", "{}"))
+    kind = str(wrapper.get("_estimator_type", "")).title()
+    wrapped = kind in ("Classifier", "Regressor", "Ranker")
+    loaded = (
+        getattr(xgboost, f"XGB{kind}")(enable_categorical=True) if wrapped else xgboost.Booster()
+    )
+    loaded.load_model(bytearray(json.dumps(saved, ensure_ascii=False), "utf-8"))
     stored_categories(loaded)  # Damaged names fail here.
-    # The scikit-learn class that saved such a file predicts with the trees up to the best round.
-    if {"scikit_learn", "best_iteration"} <= set(attributes := learner.get("attributes", {})):
-        return loaded[: int(attributes["best_iteration"]) + 1]
     return loaded
 
 

@@ -19,13 +19,14 @@ from monoreg.checks.external.reading.onnx_outputs import read_onnx
 from monoreg.checks.external.reading.outputs import Reading, Wanted, compare, linked, weighted
 from monoreg.checks.external.reading.steps import (
     INCREASING,
+    as_levels,
     describe,
     known_name,
     read_step,
     sized,
 )
 from monoreg.checks.external.scorer import Scorer
-from monoreg.encoding.columns import Ordered
+from monoreg.encoding.columns import Number, Ordered
 
 Reader = Callable[[Any, Inputs, Wanted], Reading]
 
@@ -167,10 +168,14 @@ def _boosted_trees(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
 def _own(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
     if len(model.fitted_.output_names) > 1 or wanted.method == "decision_function":
         raise Unreadable(f"{describe(model)} is read only for its one `response`")
-    for feature, column in zip(inputs.features, model.encoding_.columns, strict=False):
+    features, schema = [], inputs.schema
+    for feature, column in zip(inputs.features, model.encoding_.columns, strict=True):
         if isinstance(column, Ordered) and feature.form == Form.SAME:
-            inputs.schema.order(min(feature.columns), list(column.levels))
-    reading = linked(Own(inputs, model), 1, "identity", Wanted("predict", 0))
+            schema.order(min(feature.columns), list(column.levels))
+        is_number = isinstance(column, Number)
+        features.append(feature if is_number else as_levels(feature, schema, describe(model)))
+    final = Own(inputs.then(model.fitted_.read, features), model)
+    reading = linked(final, 1, "identity", Wanted("predict", 0))
     negative = is_classifier(model) and model.classes_[wanted.column] != model.positive_class_
     return reading.complement() if negative else reading
 
