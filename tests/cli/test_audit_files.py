@@ -53,6 +53,7 @@ def saved(library):
     return model, "model.json"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
 def test_the_json_verdict_has_a_pair_that_the_model_confirms(run, library):
     model, file = saved(library)
@@ -76,6 +77,7 @@ def test_an_edited_lightgbm_file_with_windows_line_ends_is_held_to_its_own_const
     assert run(path)[0] == 1
 
 
+@pytest.mark.slow
 def test_a_model_with_no_names_needs_its_columns_listed(run):
     xgboost.XGBRegressor(n_estimators=3, n_jobs=1).fit(X[NUMBERS].to_numpy(), Y).save_model(
         "m.json"

@@ -33,7 +33,7 @@ _ADVICE = {
     proving.OUT_OF_TIME: "A larger budget may decide it.",
     OUT_OF_REACH: "A larger budget may decide the network.",
     "not understood": "For a proof, replace that part, or audit what follows it on its outputs.",
-    "did not show": "Rounding, a flat link or another member can hide that: audit the trees alone.",
+    "did not show": "The tolerance, rounding, a flat link or another member can hide such a fall.",
     "only be searched": "For a proof, pass the fitted estimator itself.",
 }
 
@@ -131,14 +131,18 @@ class _Auditor:
         proof = bool(self.readings) and not undecided and not self.found
         methods = [final.method for final in proving.finals(self.readings.values())]
         columns = dict(zip(schema.features, schema.columns, strict=True))
-        plain = proof and not claims.shapes
+        everywhere = proof and not claims.shapes
+        everywhere = everywhere and proving.holds_everywhere(self._with_readings(), deadline)
+        scope = [*_scope(scorer, claims.outputs, bool(self.found)), *self._unread() * proof]
+        if proof and not everywhere:
+            scope.append("The proof does not cover other numbers, levels or missing values.")
         return Audit(
             status="refuted" if self.found else "proved" if proof else "unknown",
             method=max(methods, key=_METHODS.index) if proof else "search",
             claims=claims.stated,
             shapes=claims.shapes,
             box={f: c.shown([c.low, c.high]) for f, c in columns.items() if c.labels is None},
-            everywhere=plain and proving.holds_everywhere(self._with_readings(), deadline),
+            everywhere=everywhere,
             outside=schema.outside,
             counterexamples=tuple(sorted(self.found, key=lambda each: -each.drop)),
             tried=tuple(self.tried),
@@ -150,7 +154,7 @@ class _Auditor:
             proved=tuple(claim for claim in self.proved if not self._is_refuted(claim)),
             levels={f: c.shown(c.levels) for f, c in columns.items() if c.levels is not None},
             arguments="given" if scorer.args or scorer.kwargs else None,
-            scope=(*_scope(scorer, claims.outputs, bool(self.found)), *(self._unread() * proof)),
+            scope=tuple(scope),
             advice=_advice(self.obstacles),
         )
 

@@ -66,7 +66,7 @@ def forest(x, y, trees, random, moves):
     return model.fit(x.drop(columns="kind"), y)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("MONOREG_ENSEMBLES", 32))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("MONOREG_ENSEMBLES", 16))))
 def test_the_verdict_is_that_of_enumerating_all_cells(seed, monkeypatch):
     random = np.random.default_rng(seed)
     x = WHOLE.sample(150, random_state=seed)

@@ -57,6 +57,8 @@ MODELS = [
     (pipeline(LinearSVC(), encoder=OneHotEncoder(drop="first", max_categories=3)), HIGH),
     (pipeline(boosted(10), preprocessing.QuantileTransformer(n_quantiles=20)), Y),
     (pipeline(boosted(6), encoder=preprocessing.TargetEncoder()).set_output(transform="pandas"), Y),
+]
+WRAPPED = [
     (CalibratedClassifierCV(pipeline(LinearSVC()), cv=2), HIGH),
     (pipeline(CalibratedClassifierCV(LOGISTIC, method="isotonic", cv=2)), HIGH),
     (GridSearchCV(pipeline(linear_model.Ridge()), {"ridge__alpha": [1]}, cv=2), Y),
@@ -70,7 +72,9 @@ MODELS = [
 ]
 
 
-@pytest.mark.parametrize(("model", "y"), MODELS)
+@pytest.mark.parametrize(
+    ("model", "y"), [*MODELS, *(pytest.param(*each, marks=pytest.mark.slow) for each in WRAPPED)]
+)
 def test_pipelines_are_proved_and_refuted(model, y):
     model.fit(X, y)
     verdict = audit(model, RULES, data=X)
@@ -159,6 +163,7 @@ def test_a_step_that_breaks_its_rule_on_a_sparse_matrix_is_not_trusted():
     assert_confirmed(audit(model, Constraints(["size"]), data=x), model.predict, x)
 
 
+@pytest.mark.slow
 def test_a_step_that_is_not_understood_is_named_and_the_search_runs():
     model = pipeline(linear_model.Ridge(), FunctionTransformer(lambda x: x + 1)).fit(X, Y)
     verdict = audit(model, RULES, data=X, budget=0.5)

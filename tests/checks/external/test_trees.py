@@ -154,7 +154,33 @@ def test_a_fall_outside_the_rows_limits_the_proof_to_their_domain():
     model = light(signs=None).fit(x, np.where(x["b"].isna(), -x["a"], x["a"] + 100))
     verdict = audit(model, Constraints(["a"]), data=x.dropna())
     assert (verdict.status, verdict.everywhere) == ("proved", False)
+    assert "does not cover other numbers" in str(verdict)
     assert_confirmed(audit(model, Constraints(["a"]), data=x), model.predict, x)
+
+
+def test_a_tiny_fall_in_one_leaf_is_refuted_unless_it_is_within_the_tolerance():
+    x = pd.DataFrame({"a": np.arange(100.0)})
+    booster = light(signs=[1], n_estimators=1, num_leaves=2).fit(x, x["a"]).booster_
+    booster.set_leaf_output(0, 1, booster.get_leaf_output(0, 0) - 1e-12)
+    assert_confirmed(audit(booster, Constraints(["a"]), data=x), booster.predict, x)
+    verdict = audit(booster, Constraints(["a"]), data=x, tolerance=1e-9, budget=0.3)
+    assert verdict.status != "proved" and not verdict.counterexamples
+
+
+def test_a_reading_that_differs_from_the_predictions_proves_nothing(monkeypatch):
+    model = light().fit(X, Y)
+    monkeypatch.setattr(
+        model.booster_, "model_to_string", light().fit(X, 2 * Y).booster_.model_to_string
+    )
+    verdict = audit(model, RULES, data=X, budget=0.5)
+    assert verdict.status == "unknown"
+    assert "differs from its own predictions" in str(verdict)
+
+
+def test_a_budget_that_runs_out_gives_unknown_and_says_so():
+    verdict = audit(light().fit(X, Y), RULES, data=X, budget=1e-9)
+    assert verdict.status == "unknown"
+    assert "A larger budget" in str(verdict)
 
 
 class Shifted(lightgbm.LGBMRegressor):
