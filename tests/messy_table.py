@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from monoreg.models import AutoLatticeNetwork
+from monoreg.models import SteeredEnsemble
 
 GRADES = ["A", "B", "C", "D"]
 CONSTRAINTS = {"increasing": ["debt"], "decreasing": ["income"], "ordered": {"grade": GRADES}}
 
 
 def quick(steps=40):
-    return replace(AutoLatticeNetwork.trainer, min_steps=steps, max_steps=steps)
+    return replace(SteeredEnsemble.trainer, min_steps=steps, max_steps=steps)
 
 
 def loans(rows=400, seed=0):

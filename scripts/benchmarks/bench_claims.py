@@ -8,6 +8,7 @@ Each seed trains on 60,000 random policies and tests on the rest.
 import argparse
 import time
 import warnings
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -79,9 +80,12 @@ def main() -> None:
     given = parser.parse_args()
     warnings.filterwarnings("ignore", "Bins whose width")
     frame = pd.read_csv(given.path)
-    results = pd.DataFrame(measure(frame, n, seed) for seed in given.seeds for n in given.models)
-    print(results.round(5).to_string(index=False), end="\n\n")
-    print(results.drop(columns="seed").groupby("model", sort=False).mean().round(5).to_string())
+    results = []
+    for seed, name in product(given.seeds, given.models):
+        results.append(measure(frame, name, seed))
+        print(pd.DataFrame(results[-1:]).round(5).to_dict("records")[0], flush=True)
+    means = pd.DataFrame(results).drop(columns="seed").groupby("model", sort=False).mean()
+    print(means.round(5).to_string())
 
 
 if __name__ == "__main__":

@@ -32,13 +32,15 @@ def classifier(steps=40, **options):
     return MonotoneClassifier(random_state=0, **given | options)
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
-    [kind(trainer=quick(30)) for kind in (MonotoneClassifier, MonotoneRegressor)]
+    [MonotoneClassifier(trainer=quick(30)), MonotoneRegressor(trainer=quick(60))]
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_defaults_learn_a_raw_table():
     new, risk = loans(seed=1)
     model = MonotoneRegressor(**CONSTRAINTS, random_state=0).fit(FRAME, RISK)
@@ -109,6 +111,7 @@ def test_any_model_and_penalty_can_be_chosen():
     assert worst_step(held.predict, FRAME) < worst_step(free.predict, FRAME) / 10
 
 
+@pytest.mark.slow
 def test_a_penalty_that_flattens_the_model_draws_a_warning(recwarn):
     options = {"model": MLP, "penalty": BoundPenalty, "trainer": Trainer(lr=0.02, max_steps=150)}
     frame = FRAME[["debt"]].fillna(0)

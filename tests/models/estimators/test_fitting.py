@@ -108,6 +108,7 @@ def test_a_refit_does_not_enter_the_validation_response():
     assert again.score(new, risk) > kept.score(new, risk)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factory", [None, AutoLatticeNetwork])
 def test_rows_of_negligible_weight_change_little(factory):
     random = np.random.default_rng(0)
