@@ -36,7 +36,6 @@ def verdict_of(decision: Decision, outside: int, seconds: float) -> Audit:
     proofs = [attempt for attempt in decision.attempts if attempt.proved.any()]
     arguments = _arguments(decision, proofs if is_proved else [])
     share = {} if found else _shares(decision, owners)
-    tried = {attempt.tried.split()[1]: attempt.tried for attempt in decision.attempts}
     sides = zip(domain.low.tolist(), domain.high.tolist(), strict=True)
     return Audit(
         status="refuted" if found else "proved" if is_proved else "unknown",
@@ -53,7 +52,7 @@ def verdict_of(decision: Decision, outside: int, seconds: float) -> Audit:
         arguments=arguments,
         outside=outside,
         counterexamples=found,
-        tried=(*tried.values(), f"a search over {search.calls:,} points"),
+        tried=(*decision.tried.values(), f"a search over {search.calls:,} points"),
         obstacles=() if is_proved else tuple(_obstacles(decision, share, bool(found))),
         scope=tuple(_scope(decision, dtype, bool(rounding))),
         advice=() if found or is_proved else tuple(_advice(decision, share)),

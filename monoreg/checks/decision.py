@@ -25,7 +25,7 @@ QUICK: list[Prover] = [by_structure, partial(by_bounds, work_a_second=0), by_cur
 SLOW: list[Prover] = [
     partial(by_bounds, work_a_second=2e7),
     partial(by_solver, time_share=0.7),
-    partial(by_bounds, work_a_second=3e8),
+    partial(by_bounds, work_a_second=5e8),
 ]
 
 
@@ -35,6 +35,7 @@ class Decision:
     Attributes:
         open: which claims are not proved: the directions, and then the other inequalities.
         attempts: all that the provers returned, in order.
+        tried: what each prover did at its last attempt.
         spread: the range of each output over the search's sample.
         refusal: why the model could not be traced, if it could not.
     """
@@ -44,6 +45,7 @@ class Decision:
         count = len(search.claims.every)
         self.open = torch.ones(count, dtype=torch.bool)
         self.attempts: list[Attempt] = []
+        self.tried: dict[Prover, str] = {}
         self.problem: Problem | None = None
         self.spread = spread(search.probe(search.sample).nan_to_num(0, 0, 0))
         self.refusal, self.is_out_of_time = "", False
@@ -78,6 +80,7 @@ class Decision:
         for prover in provers:
             if self.problem and self.is_pending and (attempt := prover(self.problem, self.open)):
                 self.attempts.append(attempt)
+                self.tried[getattr(prover, "func", prover)] = attempt.tried
                 self.open = self.open & ~attempt.proved
 
     def _rounds_coarsely(self) -> bool:

@@ -73,7 +73,7 @@ class Interval(NamedTuple):
         return self.plus(Interval(offset, offset), slack)
 
     def scaled(self, factor: Tensor, slack: float) -> "Interval":
-        a, b = _product(self.low, factor), _product(self.high, factor)
+        a, b = product(self.low, factor), product(self.high, factor)
         return Interval(torch.minimum(a, b), torch.maximum(a, b)).widened(slack)
 
     def times(self, other: "Interval", slack: float) -> "Interval":
@@ -118,7 +118,7 @@ def _is_finite(x: Tensor) -> bool:
     return abs(x.detach().sum().item()) < torch.inf
 
 
-def _product(a: Tensor, b: Tensor) -> Tensor:
+def product(a: Tensor, b: Tensor) -> Tensor:
     """`a * b`, where 0 times infinity is 0, in the gradient too."""
     if _is_finite(product := a * b):
         return product

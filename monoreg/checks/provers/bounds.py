@@ -12,7 +12,7 @@ from monoreg.checks.provers.base import Attempt, Problem
 from monoreg.checks.search.monotone import OutOfTime
 from monoreg.graph.bounds.gradients import gradient_bounds
 from monoreg.graph.bounds.linear import linear_bounds
-from monoreg.graph.bounds.tangents import centred_slopes, tangent_bounds
+from monoreg.graph.bounds.tangents import mixed_slopes, tangent_bounds
 from monoreg.graph.bounds.targets import Targets
 from monoreg.graph.bounds.values import Bounds, value_bounds
 from monoreg.graph.intervals import SLACK, Interval
@@ -124,10 +124,12 @@ class _Splitter:
         forward = tangent_bounds(graph, values, directions)[graph.scores]
         met[:, some] |= defined & targets.are_met(forward.low[:, range(len(some)), targets.score])
         if self.is_linear:
-            lowest, losses = centred_slopes(graph, values, gradients, directions, targets.score)
+            lowest, effects = mixed_slopes(graph, values, gradients, directions, targets.score)
             met[:, some] |= defined & targets.are_met(lowest)
-            losses = {n: (loss * (open & ~met)[:, some, None]).sum(1) for n, loss in losses.items()}
-            causes = _causes(graph, values, losses, coefficients)
+            effects = {
+                n: (effect * (open & ~met)[:, some, None]).sum(1) for n, effect in effects.items()
+            }
+            causes = _causes(graph, values, effects, coefficients)
             priority = (1.05 - causes.sum(1, keepdim=True)) * priority + causes
         return met, priority
 
@@ -185,16 +187,16 @@ class _Splitter:
 
 
 def _causes(
-    graph: Graph, values: Bounds, losses: dict[Node, Tensor], coefficients: dict[Node, Tensor]
+    graph: Graph, values: Bounds, effects: dict[Node, Tensor], coefficients: dict[Node, Tensor]
 ) -> Tensor:
-    """The share of all losses that each input causes by moving the source of an activation."""
+    """The share of all effects that each input causes by moving the source of an activation."""
     causes = torch.zeros_like(values[graph.input].low)
-    for node, loss in losses.items():
+    for node, effect in effects.items():
         if isinstance(node, Clamp | Leaky | Elementwise):
             size, (low, high) = coefficients[node.sources[0]].abs(), values[node.sources[0]]
-            each = loss / size.sum(1).maximum((high - low) / 2)
+            each = effect / size.sum(1).maximum((high - low) / 2)
             causes += (size * each.nan_to_num(0, 0, 0)[:, None]).sum(2)
-    total = sum((loss.sum(1, keepdim=True) for loss in losses.values()), causes[:, :1] * 0)
+    total = sum((effect.sum(1, keepdim=True) for effect in effects.values()), causes[:, :1] * 0)
     return (causes / total).nan_to_num(0, 0, 0)
 
 

@@ -76,12 +76,17 @@ class Program:
         low, high = np.array(self.low), np.array(self.high)
         if fixed is not None:
             low[self.switches.numpy()] = high[self.switches.numpy()] = fixed.numpy()
+        # Presolve gains no time here, and a proof should rest on as few steps as it can.
         result = optimize.milp(
             (objective[1:count] / objective[1:].abs().max().clamp(min=1e-300)).numpy(),
             constraints=optimize.LinearConstraint(sparse.csr_array(matrix[:, 1:]), -matrix[:, 0]),
             integrality=self.is_integer[1:],
             bounds=optimize.Bounds(low[1:], high[1:]),
-            options={"time_limit": seconds, "mip_rel_gap": 1e9 if fixed is None else 1e-4},
+            options={
+                "time_limit": seconds,
+                "presolve": False,
+                "mip_rel_gap": 1e9 if fixed is None else 1e-4,
+            },
         )
         if result.x is None:
             return result.status == 2, None

@@ -10,7 +10,7 @@ from monoreg.graph import nodes
 from monoreg.graph.bounds.gradients import local_slopes
 from monoreg.graph.bounds.linear import LINEAR
 from monoreg.graph.bounds.values import Bounds, value_rule
-from monoreg.graph.intervals import SLACK, Interval
+from monoreg.graph.intervals import SLACK, Interval, product
 from monoreg.graph.nodes import Graph, Node
 
 
@@ -26,32 +26,35 @@ def tangent_bounds(
     return tangents
 
 
-def centred_slopes(
+def mixed_slopes(
     graph: Graph, values: Bounds, gradients: Bounds, directions: Tensor, score: Tensor
 ) -> tuple[Tensor, dict[Node, Tensor]]:
     """A lower bound on the slope of each `score` along each direction: (boxes, directions).
 
-    One reference tangent goes forward as a point. What each node's true slopes may add to it
-    reaches the score through the bounds on the gradient, so terms that cancel are not bounded one
-    by one. Also returns how much each unit of each nonlinear node loosens the bound.
+    One reference tangent goes forward as a point, so terms that cancel are not bounded one by one.
+    At each node it takes the end of its bounds that the gradient there makes the worse. Only
+    where the gradient may have either sign is something lost. Also returns how far each unit of
+    each nonlinear node can move the slope.
     """
-    centres = {graph.input: directions.expand(len(values[graph.input].low), -1, -1)}
-    errors, losses = [], {}
+    references = {graph.input: directions.expand(len(values[graph.input].low), -1, -1)}
+    errors, effects = [], {}
     for node in graph.nodes[1:]:
-        given = [Interval.point(centres[source]) for source in node.sources]
+        given = [Interval.point(references[source]) for source in node.sources]
         low, high = tangent = tangent_rule(node, given, values)
+        references[node] = tangent.middle()
         if isinstance(node, nodes.Shift | nodes.Gather):  # Nothing is rounded.
-            centres[node] = low
             continue
-        centres[node] = centre = tangent.middle()
-        radius = torch.maximum(high - centre, centre - low)
-        loss = Interval.point(gradients[node].size()[:, score]).scaled(radius, 0).high
-        errors.append(loss.sum(2))
+        gradient = gradients[node].map(lambda side: side[:, score])
+        up, down = gradient.high.relu(), (-gradient.low).relu()
         if not isinstance(node, LINEAR):
-            losses[node] = loss
-    slope = centres[graph.scores][:, torch.arange(len(score)), score]
+            worst = (up * low + down * high) / (up + down)
+            references[node] = worst.clamp(low, high).where(worst.isfinite(), references[node])
+            effects[node] = product(up.maximum(down), high - low)
+        below, above = references[node] - low, high - references[node]
+        errors.append(product(up, below).maximum(product(down, above)).sum(2))
+    slope = references[graph.scores][:, torch.arange(len(score)), score]
     # 64 times the slack covers sums over the widest node, and over the nodes.
-    return slope - (1 + 64 * SLACK) * sum(errors) - SLACK * slope.abs(), losses
+    return slope - (1 + 64 * SLACK) * sum(errors) - SLACK * slope.abs(), effects
 
 
 def tangent_rule(node: Node, tangents: list[Interval], values: Bounds) -> Interval:
@@ -89,8 +92,14 @@ def inside_box(leaf: nodes.Leaf, x: Interval) -> Tensor:
     """(boxes, outputs): whether all that an output reads lies where its shapes hold."""
     if (box := leaf.guarantee.box) is None:
         return torch.ones(len(x.low), leaf.width, dtype=torch.bool, device=x.low.device)
-    outside = ~((x.low >= box[0]) & (x.high <= box[1]))
+    spare = _rounding(leaf) * (box[1] - box[0]).nan_to_num(0, 0)
+    outside = ~((x.low >= box[0] - spare) & (x.high <= box[1] + spare))
     return ~(outside[:, None] & (leaf.signs != 0)).any(2)
+
+
+def _rounding(leaf: nodes.Leaf) -> float:
+    """How closely a model's stored scales can map the domain onto the leaf's box."""
+    return 64 * SLACK if leaf.sample.dtype == torch.float64 else 4 * torch.finfo(torch.float32).eps
 
 
 def _through_leaf(leaf: nodes.Leaf, tangent: Interval, x: Interval) -> Interval:
@@ -103,6 +112,7 @@ def _through_leaf(leaf: nodes.Leaf, tangent: Interval, x: Interval) -> Interval:
             alone = tangent.is_zero()[..., others].all(2) & inside_box(leaf, x)[:, output, None]
             strong = tangent.map(lambda side, a=pair[0]: side[..., a])  # type: ignore[misc]
             strong, weak = strong.scaled(signs[output, pair[0]], 0), tangent.size()[..., pair[1]]
+            weak = (1 - _rounding(leaf)) * weak
             low[..., output].masked_fill_(alone & (strong.low >= weak), 0)
             high[..., output].masked_fill_(alone & (strong.high <= -weak), 0)
     return Interval(low, high)

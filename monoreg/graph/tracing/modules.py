@@ -13,9 +13,10 @@ from torch.overrides import TorchFunctionMode
 from monoreg.graph.guarantee import Guarantee
 from monoreg.graph.nodes import Leaf
 from monoreg.graph.tracing.free import is_batched, run_on_samples, traced_or_free
+from monoreg.graph.tracing.layers import linear
 from monoreg.graph.tracing.rules import gathered, joint_indices
 from monoreg.graph.tracing.tracer import Recording, Tracer, tracers_in
-from monoreg.layers import ConstrainedLayer
+from monoreg.layers import ConstrainedLayer, LinearEmbedding
 
 _LIBRARIES = {"monoreg", "torch", "abc", "typing", "collections"}
 _VALUE_READS = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero"}
@@ -99,6 +100,9 @@ def _record_other(_: Recording, forward: Any, args: tuple, kwargs: dict[str, Any
 def _record_leaf(
     module: Any, recording: Recording, forward: Any, args: tuple, kwargs: dict[str, Any]
 ) -> Tracer:
+    if type(module) is LinearEmbedding:  # Its weights say more than their signs do.
+        rows = args[0].alias(dtype=module.bias.dtype)
+        return linear(rows, module.coefficients(), module.bias)
     name = recording.names[id(module)]
     guarantee = module.guarantee() if hasattr(module, "guarantee") else Guarantee(module.signs())
     (outputs, inputs), layout = guarantee.signs.shape, guarantee.layout
@@ -124,5 +128,5 @@ def _record_leaf(
         box=None if guarantee.box is None else guarantee.box.detach().to(device, torch.float64),
         layout=None,
     )
-    node = Leaf((source.node,), sample.shape[1], sample, guarantee, where=name)
+    node = Leaf((source.node,), sample.shape[1], sample, guarantee)
     return Tracer(recording, recording.add(node), first.shape[1:], first.dtype)

@@ -19,6 +19,7 @@ from monoreg.graph.bounds.values import evaluate
 from monoreg.graph.nodes import Node
 
 WIDEST = 1 << 22
+_RUNNING = {"forward": "self", "_record_leaf": "module"}  # Functions, and their modules.
 Follow = Callable[["Recording", Any, Sequence[Any], dict[str, Any]], Any]
 
 
@@ -76,8 +77,9 @@ class Recording:
         """The innermost module whose code is running."""
         frame: Any = sys._getframe()
         while frame is not None:
-            if frame.f_code.co_name == "forward" and id(frame.f_locals.get("self")) in self.names:
-                return self.names[id(frame.f_locals["self"])]
+            variable = _RUNNING.get(frame.f_code.co_name)
+            if variable and id(frame.f_locals.get(variable)) in self.names:
+                return self.names[id(frame.f_locals[variable])]
             frame = frame.f_back
         return "the model"
 

@@ -13,7 +13,7 @@ from monoreg import Constraints, Domain, audit
 from monoreg.graph.activations import ACTIVATIONS, power
 from monoreg.graph.bounds.gradients import gradient_bounds
 from monoreg.graph.bounds.linear import linear_bounds
-from monoreg.graph.bounds.tangents import centred_slopes, tangent_bounds
+from monoreg.graph.bounds.tangents import mixed_slopes, tangent_bounds
 from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.tracing.capture import capture
 from monoreg.layers import LinearEmbedding
@@ -56,14 +56,14 @@ def test_all_bounds_hold_on_boxes_of_every_size(seed):
         values, along = linear_bounds(graph, boxes.widened(1e-15))[0], torch.eye(1, 3).double()
         gradients = gradient_bounds(graph, values, SLACK)
         tangents = tangent_bounds(graph, values, along)[graph.scores]
-        centred = centred_slopes(graph, values, gradients, along, torch.tensor([0]))[0]
+        mixed = mixed_slopes(graph, values, gradients, along, torch.tensor([0]))[0]
     for box, (first, last) in enumerate(zip(*ends, strict=True)):
         y = outputs[first[0] : last[0] + 1, first[1] : last[1] + 1, first[2]]
         slopes, (low, high) = 100 * y.diff(dim=0), values[graph.scores]
         assert low[box] - 1e-9 <= y.min() and y.max() <= high[box] + 1e-9
         for low, high in (gradients[graph.input], tangents):
             assert low[box, 0, 0] - 1e-7 <= slopes.min() and slopes.max() <= high[box, 0, 0] + 1e-7
-        assert centred[box] - 1e-7 <= slopes.min()
+        assert mixed[box] - 1e-7 <= slopes.min()
 
 
 @pytest.mark.parametrize("name", TABLE)
