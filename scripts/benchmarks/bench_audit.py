@@ -83,7 +83,7 @@ def compare_bounds(nets: list[nn.Module], inputs: int, python: str) -> None:
             [[weight.tolist() for weight in net.parameters()], *(s.tolist() for s in boxes)]
         )
     lines = subprocess.check_output([python, "-c", LIRPA], input=json.dumps(jobs), text=True)
-    theirs = torch.tensor([json.loads(line) for line in lines.splitlines()])
+    theirs = torch.tensor([json.loads(line) for line in lines.splitlines() if line[:1] == "["])
     ratios = (torch.stack(ours) / theirs[..., None]).log().unflatten(1, (3, -1)).mean((0, 2)).exp()
     for side, (intervals, linear) in zip(sides[::64, 0].tolist(), ratios.tolist(), strict=True):
         print(f"side {side}: intervals {intervals:.2f}, linear bounds {linear:.2f}")
