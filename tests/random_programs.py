@@ -44,6 +44,13 @@ def four(h):
     return h.flatten(1)[:, :, None].expand(-1, -1, 4).flatten(1, 2)[:, :: h.flatten(1).shape[1]]
 
 
+def assigned(h, w, free):
+    result = torch.ones_like(h)
+    result[:, 1:] = h[:, :3]
+    result[:, 2] = w[0, 0]
+    return result
+
+
 def ids(free):
     return free[:, 1].long()
 
@@ -88,6 +95,7 @@ PIECEWISE_LINEAR = {
     "minimum": lambda h, w, free: torch.minimum(h, h @ w),
     "rearranging": lambda h, w, free: four(square(h).permute(0, 3, 1, 2).transpose(1, 2).flip(3)),
     "split": lambda h, w, free: torch.cat([*h.split([1, 3], 1)[::-1]], 1)[:, [2, 0, 3, 1]],
+    "assignment": assigned,
     "stack": lambda h, w, free: four(torch.stack(h.chunk(2, 1), 2)),
     "pad": lambda h, w, free: F.pad(h[:, :2], (1, 1), value=0.5),
     "reflection": lambda h, w, free: four(F.pad(line(h[:, :2]), (1, 1), "reflect")),
@@ -116,6 +124,9 @@ OPERATIONS = {
     "division": lambda h, w, free: h / positive(free[:, :1]) - 1 / positive(h),
     "sort": lambda h, w, free: h.sort(1).values,
     "sort descending": lambda h, w, free: four(square(h).sort(2, descending=True)[0]),
+    "topk": lambda h, w, free: four(h.topk(3, largest=False).values),
+    "median": lambda h, w, free: four(h.median(1).values[:, None]) + h,
+    "bmm": lambda h, w, free: four(square(h) @ square(h @ w)),
     "logsumexp": lambda h, w, free: four((3 * square(h)).logsumexp(3)),
     "logaddexp": lambda h, w, free: torch.logaddexp(h, h @ w),
     "softmax": lambda h, w, free: four(h.softmax(1)[:, :1]),

@@ -51,6 +51,14 @@ def test_global_hooks_are_seen(name):
     assert not torch_private.has_global_forward_hooks()
 
 
+def test_a_wrapper_tensor_has_a_shape_and_a_dtype():
+    class Empty(torch.Tensor):
+        __torch_dispatch__ = classmethod(lambda *_: NotImplemented)
+
+    tensor = torch_private.wrapper_tensor(Empty, (1, 3), torch.int64, "cpu")
+    assert (type(tensor), tensor.shape, tensor.dtype) == (Empty, (1, 3), torch.int64)
+
+
 def test_torch_function_can_be_switched_off():
     class Answering(torch.Tensor):
         __torch_function__ = classmethod(lambda *_, **__: "intercepted")

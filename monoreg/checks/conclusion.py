@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from monoreg.checks.decision import Decision
+from monoreg.checks.decision import LARGE_ROUNDING, Decision
 from monoreg.checks.provers.base import Attempt
 from monoreg.checks.search.counterexample import Counterexample
 from monoreg.checks.verdict import Audit, features_of
@@ -14,7 +14,6 @@ from monoreg.spec.claims import Claim, Claims
 from monoreg.spec.domain import Feature
 from monoreg.spec.shapes import Shape
 
-_LARGE_ROUNDING = 1e-3  # Of the output's spread. A larger fall by rounding refutes the model.
 _METHODS = ("structure", "bounds", "solver")
 
 
@@ -79,7 +78,7 @@ def _large_rounding(decision: Decision) -> tuple[Counterexample, ...]:
     search = decision.search
     if search.counterexamples or not search.rounding:
         return ()
-    least = (_LARGE_ROUNDING * decision.spread).tolist()
+    least = (LARGE_ROUNDING * decision.spread).tolist()
     return tuple(
         c for c in search.rounding if c.drop > least[search.claims.outputs.index(c.output)]
     )
@@ -142,6 +141,11 @@ def _scope(decision: Decision, dtype: str, is_refuted_by_rounding: bool) -> list
             else f"Rounding in {dtype} alone gives violations of up to {size}."
         )
         sentences.append(f"{cause} {_precision_advice(decision)}")
+    elif decision.rounding > LARGE_ROUNDING:
+        sentences.append(
+            f"Rounding in {dtype} moves the output by up to {decision.rounding:.1%} of its spread, "
+            f"in either direction. {_precision_advice(decision)}"
+        )
     if search.probe.needs_batch:
         sentences.append(
             "The model fails on a single row, so each was scored beside fixed other rows."

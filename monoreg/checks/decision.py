@@ -20,6 +20,7 @@ from monoreg.graph.tracing.tracer import Unsupported
 # that is fast enough; the clock only cuts it short.
 _ROUNDS_A_SECOND = 0.3
 _TRACING_SECONDS = 1.0  # Allowed however small the budget.
+LARGE_ROUNDING = 1e-3  # Of the output's spread. A larger fall by rounding refutes the model.
 # The quick provers run before the search, and the slow ones after its first round.
 QUICK: list[Prover] = [by_structure, partial(by_bounds, work_a_second=0), by_curvature]
 SLOW: list[Prover] = [
@@ -37,6 +38,7 @@ class Decision:
         attempts: all that the provers returned, in order.
         tried: what each prover did at its last attempt.
         spread: the range of each output over the search's sample.
+        rounding: for a proved model, how far its dtype moves an output, over that range.
         refusal: why the model could not be traced, if it could not.
     """
 
@@ -48,7 +50,7 @@ class Decision:
         self.tried: dict[Prover, str] = {}
         self.problem: Problem | None = None
         self.spread = spread(search.probe(search.sample).nan_to_num(0, 0, 0))
-        self.refusal, self.is_out_of_time = "", False
+        self.rounding, self.refusal, self.is_out_of_time = 0.0, "", False
 
     @property
     def is_pending(self) -> bool:
@@ -67,8 +69,8 @@ class Decision:
         try:
             self._prove(QUICK)
             search.coarse()  # Even for a proved model: a counterexample outranks a proof.
-            if not self.open.any() and self._rounds_coarsely():
-                search.round(0)
+            if not self.open.any():
+                self._search_for_rounding()
             for number in range(math.ceil(self.budget * _ROUNDS_A_SECOND)):
                 if self.is_pending:
                     search.round(number)
@@ -83,10 +85,12 @@ class Decision:
                 self.tried[getattr(prover, "func", prover)] = attempt.tried
                 self.open = self.open & ~attempt.proved
 
-    def _rounds_coarsely(self) -> bool:
-        """Whether the model's own dtype moves its outputs by much more than the tolerance."""
+    def _search_for_rounding(self) -> None:
+        """A proof says nothing of rounding, so where that is large the search goes on."""
         probe, points = self.search.probe, self.search.sample
-        exact = probe.precisely(probe, points)
-        return exact is not None and bool(
-            ((probe(points) - exact).abs() > 4 * self.search.tolerance).any()
-        )
+        if (exact := probe.precisely(probe, points)) is None:
+            return
+        errors = (probe(points) - exact).abs().amax(0)
+        self.rounding = float((errors / self.spread).nan_to_num(0, 0).max())
+        if self.rounding > LARGE_ROUNDING or (errors > self.search.tolerance).any():
+            self.search.round(0)

@@ -152,6 +152,12 @@ def test_falls_by_rounding_are_reported_with_their_cause():
     assert audit(model.double(), RISING, domain).status == "proved"
 
 
+def test_coarse_rounding_is_mentioned_even_if_nothing_falls():
+    verdict = audit(Custom(lambda m, x: x + 1e6), RISING, LINE, budget=1)
+    assert verdict.status == "proved" and "Rounding in float32 moves the output" in str(verdict)
+    assert "Rounding" not in str(audit(Custom(lambda m, x: x + 1), RISING, LINE))
+
+
 def test_batch_norm_without_running_statistics_gets_a_verdict():
     model = mlp(nn.BatchNorm1d(8, track_running_stats=False), inputs=1)
     model[0].weight.data.abs_(), model[2].weight.data.fill_(-1)

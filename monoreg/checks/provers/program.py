@@ -89,7 +89,8 @@ class Program:
             },
         )
         if result.x is None:
-            return result.status == 2, None
+            # SciPy gives a program that HiGHS cannot load the status of an infeasible one.
+            return result.status == 2 and "is infeasible" in result.message, None
         return False, torch.tensor([1, *result.x, *[0] * (len(self.one) - count)]).double()
 
     def slope_bounds(self, switches: Interval, slope: Tensor) -> Interval:

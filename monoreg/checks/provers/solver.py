@@ -44,7 +44,7 @@ def by_solver(problem: Problem, open: Tensor, time_share: float) -> Attempt | No
                 break
             with suppress(NotEncodable, OutOfTime):
                 program, slope = _encode(problem, target, values)
-                if len(program.switches) <= 32 + 16 * math.log2(1 + problem.budget):
+                if len(program.switches) <= 32 + 10 * math.log2(1 + problem.budget):
                     most = max(most, len(program.switches), 1)
                     obstacle = _decide(problem, target, program, slope, deadline)
                     proved[target.number], obstacles[obstacle] = not obstacle, None

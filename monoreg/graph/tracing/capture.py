@@ -36,13 +36,17 @@ def capture(probe: Probe, points: Tensor, deadline: float = math.inf) -> Graph:
     arguments = probe.arguments
     if arguments.count > 1:
         return _record(probe, points, arguments.per_row, deadline)
-    # One row is traced as an input if nothing is lost by that, and otherwise as constants.
+    # One row is traced as an input, unless constants leave fewer parts without bounds.
+    graph = None
     if single := tuple(place for place, length in arguments.lengths.items() if length == 1):
         with suppress(Unsupported):
             graph = _record(probe, points, single, deadline)
-            if not any(isinstance(node, Free) for node in graph.nodes):
-                return graph
-    return _record(probe, points, (), deadline)
+    if graph is None:
+        return _record(probe, points, (), deadline)
+    if _count_free(graph):
+        with suppress(Unsupported):
+            return min(graph, _record(probe, points, (), deadline), key=_count_free)
+    return graph
 
 
 def capture_for_proof(probe: Probe, points: Tensor, deadline: float = math.inf) -> Graph:
@@ -127,6 +131,10 @@ def _record(probe: Probe, points: Tensor, per_row: tuple[int, ...], deadline: fl
     return Graph(recording.nodes, scores, arguments, has_constants)
 
 
+def _count_free(graph: Graph) -> int:
+    return sum(isinstance(node, Free) for node in graph.nodes)
+
+
 def _with_arguments(points: Tensor, arguments: Tensor) -> Tensor:
     rows = torch.arange(len(points), device=points.device) % len(arguments)
     return torch.cat([points.double(), arguments[rows]], 1)
@@ -186,6 +194,7 @@ def _attributes_kept(
 ) -> Iterator[None]:
     """Undoes and refuses any assignment to a module's attributes, which would be hidden state."""
     ours = {part for leaf in leaves for part in guaranteed_parts(leaf)}
+    modules = [module for module in modules if not isinstance(module, torch.jit.ScriptModule)]
     stores = [
         (module, store, dict(store))
         for module in modules

@@ -28,9 +28,13 @@ def linear(x: Tracer, weight: Tensor, bias: Tensor | None = None) -> Tracer:
     return result if bias is None else (result + bias).alias(dtype=x.dtype)  # type: ignore[attr-defined]
 
 
-@rule("matmul", "mm", "mv", "__matmul__")
-def _matmul(x: Tracer, matrix: Tensor) -> Tracer:
-    return linear(x, constant(matrix, x).t())
+@rule("matmul", "mm", "mv", "bmm", "__matmul__")
+def _matmul(x: Tracer, matrix: Tensor) -> Tensor:
+    if not isinstance(matrix, Tracer):
+        return linear(x, constant(matrix, x).t())
+    require(len(x.row) == len(matrix.row) > 1, x, "mixes the rows of a batch")
+    require(x.node.width * matrix.row[-1] <= WIDEST, x, "is too large to follow")
+    return (x.unsqueeze(-1) * matrix.unsqueeze(-3)).sum(-2)
 
 
 @rule("batch_norm", spaces=[functional])

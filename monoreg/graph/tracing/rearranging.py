@@ -106,6 +106,33 @@ def _index(x: Tracer, key: Any) -> Tracer:
     return gathered([x], indices(x)[(first, *rest)]).view_of(x)
 
 
+@rule("__setitem__")
+def _assign(x: Tracer, key: Any, value: Any) -> None:
+    """Each unit is gathered from `x` or from `value`."""
+    part = _index(x, key)
+    if not isinstance(value, Tracer):
+        value = _filled(part, value)
+    require(
+        x.is_floating_point() and len(value.row) == len(part.row), x, "mixes the rows of a batch"
+    )
+    places = indices(x)[key].flatten()
+    require(len(places.unique()) == len(places), x, "assigns to one place twice")
+    index, new = joint_indices([x, value])
+    index[key] = new
+    x.write(gathered([x, value], index))
+
+
+def _filled(x: Tracer, value: Any) -> Tracer:
+    wide, values = rules.per_unit(value, x)
+    require(wide is x and x.is_floating_point(), x, "fills a tensor with values that do not fit")
+    return x.apply(Scale, torch.zeros_like(values)).apply(Shift, values)
+
+
+rule("full_like")(lambda x, fill_value: _filled(x, fill_value))
+rule("zeros_like")(lambda x: _filled(x, 0))
+rule("ones_like")(lambda x: _filled(x, 1))
+
+
 @rule("index_select")
 def _index_select(x: Tracer, dim: int, index: Tensor) -> Tracer:
     require(type(index) is Tensor, x, "indexes by values")

@@ -140,6 +140,19 @@ def _sort(x: Tracer, dim: int = -1, descending: bool = False, *, stable: Any = N
     return _Values(groups.apply(Maximum, rank.flatten(), row=x.row))
 
 
+@rule("topk")
+def _topk(x: Tracer, k: int, dim: int = -1, largest: bool = True) -> _Values:
+    ordered = _sort(x, dim, largest).values
+    return _Values(gathered([ordered], indices(ordered).narrow(dim, 0, k)))
+
+
+@rule("median")
+def _median(x: Tracer, dim: int, keepdim: bool = False) -> _Values:
+    ordered = _sort(x, dim).values
+    index = indices(ordered).narrow(dim, (x.row[within_row(x, dim) - 1] - 1) // 2, 1)
+    return _Values(gathered([ordered], index if keepdim else index.squeeze(dim)))
+
+
 @rule("log_softmax")
 def _log_softmax(x: Tracer, dim: int, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
     """`-logsumexp(x[j] - x[i])`, in which the term of j = i is exactly 0."""

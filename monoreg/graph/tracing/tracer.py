@@ -214,12 +214,15 @@ class Tracer(Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        recording = tracers_in(args, kwargs)[0].recording
+        recording = tracers_in(args, kwargs or {})[0].recording
         recording.refuse(f"runs {func} outside Python, where it cannot be followed")
 
 
-def tracers_in(*arguments: Any) -> list[Tracer]:
-    return [leaf for leaf in torch_private.tree_leaves(arguments) if isinstance(leaf, Tracer)]
+def tracers_in(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tracer]:
+    leaves = [*args, *kwargs.values()]
+    if not all(each is None or isinstance(each, Tensor | int | float) for each in leaves):
+        leaves = torch_private.tree_leaves(leaves)
+    return [leaf for leaf in leaves if isinstance(leaf, Tracer)]
 
 
 _METADATA = {Tensor.dim, Tensor.is_floating_point, torch.is_floating_point} | {

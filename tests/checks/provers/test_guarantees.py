@@ -6,6 +6,8 @@ from awkward import Custom, attention
 from torch import nn
 
 from monoreg import Constrained, Constraints, Domain, audit
+from monoreg.layers import Calibrator
+from monoreg.models import LatticeStack
 
 BOX = Domain([-1] * 4, [1] * 4)
 SHAPES = Constraints(increasing=[0], concave=[0], convex=[1], valley=[2])
@@ -102,3 +104,28 @@ def test_a_constrained_feature_must_not_reach_the_backbone_as_an_argument(prover
     inner = steered(Custom(lambda m, x, leak: -99 * leak))
     model = Custom(lambda m, x: m.inner(x, x[:, :1]), inner=inner)
     assert "as a further argument" in str(audit(model, RISING, BOX))
+
+
+@pytest.mark.parametrize(
+    ("kept", "other"),
+    [
+        (Constraints([0, 1], dominates=[(0, 1)]), Constraints([0, 1], dominates=[(1, 0)])),
+        (Constraints([0], complements=[(0, 1)]), Constraints(complements=[(0, 2)])),
+    ],
+)
+def test_the_shapes_of_a_lattice_are_proved_through_scaling_and_a_linear_layer(
+    kept, other, prover_alone
+):
+    domain = Domain([0.1, -7, 0], [0.4, 3e3, 1])
+    layers = [{"layer": "lattice", "lattices": 2, "inputs": 3}, {"layer": "linear"}]
+    model = LatticeStack(kept, domain, layers=layers)
+    for weight in model.parameters():
+        weight.data.add_(0.3 * torch.rand_like(weight))
+    assert audit(model, kept, domain).status == "proved"
+    assert audit(model, other, domain, budget=0.2).status == "unknown"
+
+
+def test_a_convex_calibrator_is_proved_only_between_its_keypoints(prover_alone):
+    layer, convex = Calibrator([[0, 0.5, 1]], convexity=1), Constraints(convex=[0])
+    assert audit(layer, convex, Domain([0], [1])).status == "proved"
+    assert audit(layer, convex, Domain([0], [2]), budget=0.2).status == "unknown"

@@ -61,3 +61,15 @@ def test_values_between_evenly_spaced_levels_are_left_out():
     model = Custom(lambda m, x: x[:, 0] - 2 * (x[:, 0] - 0.5 - 9 * (x[:, 1] - 0.5).abs()).relu())
     assert audit(model, RISING, Domain([0, 0], [1, 1], discrete={1: [0, 1]})).status == "proved"
     assert audit(model, RISING, Domain([0, 0], [1, 1])).status == "refuted"
+
+
+@pytest.mark.parametrize("width", [1e-3, 1e-6, 1e-9])
+@pytest.mark.parametrize("depth", [2.0, 1e6])
+@pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
+def test_a_narrow_notch_is_never_proved_at_any_scale(width, depth, unit):
+    def forward(m, x):
+        h = x[:, 0] + 0.3 * x[:, 1]
+        return unit * (x[:, 0] - depth * ((h - 0.1).relu() - (h - 0.1 - width).relu()))
+
+    model = Custom(forward, unused=nn.Linear(1, 1)).double()
+    assert audit(model, RISING, box(2)).status != "proved"
