@@ -15,7 +15,7 @@ from manual_data import write_stand_ins
 from monoreg.data.datasets import benchmarks
 from monoreg.data.datasets.sources import Source
 from monoreg.data.table import Table, split
-from monoreg.experiments.reporting import report
+from monoreg.experiments.studies import tabular
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -61,7 +61,7 @@ def commands(script):
 @each_page
 def test_examples_run(page, monoreg_cli, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(report, "_MOST_CURVES", 1)  # each takes longer to draw than a run
+    monkeypatch.setattr(tabular, "MOST_CURVES", 1)  # each takes longer to draw than a run
     for name in ("standard", "adult", "loan_amount", "blog_monteiro"):
         monkeypatch.setattr(benchmarks, name, stand_in)
     write_stand_ins(tmp_path / "data")
