@@ -1,6 +1,7 @@
 """A fitted model, from raw rows to predictions."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -101,12 +102,14 @@ class FittedModel:
 
     def linear(self, codes: np.ndarray | Tensor) -> np.ndarray:
         """The predictions on the link's scale: log odds, logs, or the values themselves."""
-        values = self.objective.linear(self.outputs(codes)).numpy()
+        with self._inference_mode():
+            values = self.objective.linear(self.outputs(codes)).numpy()
         return values if self.exposure is None else values + np.log(self.exposures(codes))
 
     def response(self, codes: np.ndarray | Tensor) -> np.ndarray:
         """What the constraints are about: (rows,), or (rows, outputs) as in `output_names`."""
-        values = self.objective.link(self.outputs(codes)).numpy()
+        with self._inference_mode():
+            values = self.objective.link(self.outputs(codes)).numpy()
         return values if self.exposure is None else values * self.exposures(codes)
 
     def losses(self, codes: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -114,6 +117,11 @@ class FittedModel:
         exposure = self.exposures(codes)
         rates = self.objective.scaled(y / exposure).double()
         return self.objective(self.outputs(codes), rates).numpy() * exposure
+
+    def _inference_mode(self) -> AbstractContextManager[Any]:
+        """It saves a fifth of the time of one row, but would spoil a tensor that `forward` kept."""
+        is_stateless = getattr(self.predictor, "stateless_forward", False)
+        return torch.inference_mode() if is_stateless else nullcontext()
 
     def _cast(self, rows: Tensor) -> Tensor:
         is_module = isinstance(self.predictor, nn.Module)

@@ -51,6 +51,7 @@ class SteeredEnsemble(Assembled, Learner):
 
     multi_output = True
     level_codes = True
+    stateless_forward = True  # so estimators may call it in inference mode
     trainer: ClassVar[Trainer] = DEFAULT_TRAINER
     groups: Tensor
     largest: Tensor

@@ -37,6 +37,7 @@ class Input(NamedTuple):
 class Expansion:
     """Maps float64 codes (rows, columns) to float32 inputs. It can be traced and exported."""
 
+    @torch.inference_mode(False)  # The audit differentiates through these tensors later.
     def __init__(self, inputs: Sequence[Input], names: Sequence[str]) -> None:
         def floats(values: Sequence[object]) -> Tensor:
             return torch.tensor(values, dtype=torch.float64, device="cpu")

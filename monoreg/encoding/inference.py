@@ -95,8 +95,12 @@ def _fit_range(column: N, cells: pd.Series, weight: np.ndarray) -> N:
     in_order = column.in_order(codes)
     values, weight = (codes[in_order], weight[in_order]) if in_order.any() else (np.zeros(1),) * 2
     weights = weight if np.ptp(weight) else None
-    fill = float(np.quantile(values, 0.5, method="inverted_cdf", weights=weights))
+    shares = [0.05, 0.5, 0.95]
+    lower, fill, upper = np.quantile(
+        values, shares, method="inverted_cdf", weights=weights
+    ).tolist()
     low, high = float(values.min()), float(values.max())
+    spread = (upper - lower) or (high - low)  # of most rows, whatever the outliers
     unseen = [code for code in column.special if code not in codes]
     if unseen:
         warnings.warn(
@@ -105,13 +109,13 @@ def _fit_range(column: N, cells: pd.Series, weight: np.ndarray) -> N:
             stacklevel=2,
         )
     # Networks square their inputs and divide by their gaps in float32. A power of 2 is exact.
-    exponent = math.frexp((high - low) or high)[1]
+    exponent = max(math.frexp(spread or high)[1], math.frexp((high - low) or high)[1] - 60)
     return replace(
         column,
         low=low,
         high=high,
         fill=fill,
-        offset=fill if abs(fill) > 1e3 * (high - low) > 0 else 0.0,
+        offset=fill if abs(fill) > 1e3 * spread > 0 else 0.0,
         scale=2.0 ** min(-exponent, 1023) if not -20 <= exponent <= 40 else 1.0,
         holds=_holds(cells, values),
         flags_missing=bool(np.isnan(codes).any()),

@@ -93,6 +93,12 @@ def test_large_close_values_stay_apart():
     assert encode(fit(frame), frame).diff(dim=0).eq(1).all()
 
 
+@pytest.mark.parametrize("values", [1.7e12 + np.arange(50.0), 1e-50 * np.arange(50.0)])
+def test_an_outlier_does_not_make_the_other_values_equal(values):
+    frame = pd.DataFrame({"value": [-1, *values]})
+    assert encode(fit(frame, increasing=[0]), frame).diff(dim=0).gt(0).all()
+
+
 def test_level_effects_do_not_leak_a_rows_own_target():
     target = np.random.default_rng(0).normal(size=2000)
     frame = pd.DataFrame({"town": [f"t{number % 1000}" for number in range(2000)]})
