@@ -114,9 +114,12 @@ def test_columns_that_the_model_does_not_read_come_out_as_they_went_in(monoreg_c
     assert predict(monoreg_cli, trained, "a.csv")[0] == 0
     written = pd.read_csv("out.csv", dtype=str, keep_default_na=False)
     assert written[list(others)].to_dict("list") == others
-    LOANS[:2].assign(id=pd.array([2**53 + 1, None], "Int64")).to_parquet("a.parquet")
+    LOANS[:2].assign(id=pd.array([2**53 + 1, None], "Int64"), share=np.float32(0.1)).to_parquet(
+        "a.parquet"
+    )
     assert predict(monoreg_cli, trained, "a.parquet")[0] == 0
-    assert pd.read_csv("out.csv", dtype=str).id.fillna("").tolist() == [str(2**53 + 1), ""]
+    written = pd.read_csv("out.csv", dtype=str, keep_default_na=False)
+    assert (written.id.tolist(), written.share[0]) == ([str(2**53 + 1), ""], "0.1")
 
 
 def test_drift_is_judged_on_the_whole_file_and_told_once(monoreg_cli, trained, monkeypatch):

@@ -7,6 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from monoreg.errors import InputError
+
 TEXT = pd.ArrowDtype(pa.string())
 
 # These are missing in any column: the marks of SQL, SAS and spreadsheets.
@@ -31,6 +33,10 @@ MISSING_TEXT = _in_any_case(_NEVER_LEVELS)
 MISSING = MISSING_TEXT | _in_any_case(_SOMETIMES_LEVELS)
 
 
+class CellError(InputError):
+    """A cell that does not fit the kind of its column."""
+
+
 def as_cells(values: pa.Array | pa.ChunkedArray, like: pd.Series) -> pd.Series:
     """Arrow text under the name and row numbers of `like`."""
     return pd.Series(pd.arrays.ArrowExtensionArray(values), like.index, name=like.name)
@@ -42,9 +48,26 @@ def matches(cells: pd.Series | pa.Array, pattern: str) -> np.ndarray:
     return np.array(pc.match_substring_regex(values, f"^(?:{pattern})$").fill_null(False))
 
 
+def joined(cells: pd.Series) -> bytes:
+    """The UTF-8 of the cells, and perhaps of cells sliced off. A search of it is very quick."""
+    values = pa.array(cells)
+    parts = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
+    return b"".join(part.buffers()[2] or b"" for part in parts)
+
+
+def stripped(cells: pd.Series) -> pa.Array:
+    text, values = joined(cells), pa.array(cells)
+    spaced = not text.isascii() or any(space in text for space in b" \t\r\n\f\v")
+    return pc.utf8_trim_whitespace(values) if spaced else values
+
+
+def distinct(cells: pd.Series) -> pd.Series:
+    return pd.Series(cells.unique(), name=cells.name).dropna()
+
+
 def without_missing(cells: pd.Series, marks: Collection[str] = MISSING) -> pd.Series:
     """The cells stripped, and null where they hold one of the marks."""
-    values = pc.utf8_trim_whitespace(pa.array(cells))
+    values = stripped(cells)
     missing = pc.is_in(values, pa.array(marks, pa.string()))
     return as_cells(pc.if_else(missing, None, values) if pc.any(missing).as_py() else values, cells)
 
@@ -53,4 +76,8 @@ def spread(cells: pd.Series, count: int) -> pd.Series:
     """Up to `count` of the cells, from all over the column."""
     if len(cells) <= count:
         return cells
-    return cells.iloc[np.linspace(0, len(cells) - 1, count).astype(int)]
+    # In runs of 50, as Arrow copies a whole column to take single cells from its chunks.
+    values = pa.table([pa.array(cells)], [""])[0]
+    starts = np.linspace(0, len(cells) - 50, count // 50).astype(int)
+    runs = [values[start : start + 50].combine_chunks() for start in starts]
+    return pd.Series(pd.arrays.ArrowExtensionArray(pa.concat_arrays(runs)), name=cells.name)

@@ -1,15 +1,15 @@
 """Dates as files spell them, rewritten in ISO 8601."""
 
 import re
+import warnings
 from contextlib import suppress
 from datetime import date, time
 
 import numpy as np
 import pandas as pd
 
-from monoreg.data.io.cells import TEXT, matches
+from monoreg.data.io.cells import TEXT, CellError, distinct, matches
 from monoreg.encoding.cells import first_cell
-from monoreg.errors import InputError
 
 ORDERS = {"day_first": "dmy", "month_first": "mdy", "year_first": "ymd"}
 _FIRST_YEAR = 1940  # of the hundred that two digits stand for
@@ -39,10 +39,12 @@ _SPELLINGS = [
 ]
 _CELL = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<date>.+?)"
-    r"(?:(?:[T:]|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<fraction>\.\d+)?)?"
-    r" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT)?(?P<offset>[+-]\d\d(?::?\d\d)?)?)?",
+    r"(?:(?:[T:]|,? +)(?P<hour>\d\d?)[:.](?P<minute>\d\d)"
+    r"(?:[:.](?P<second>\d\d)(?P<fraction>\.\d+)?)? ?"
+    r"(?P<half>[ap]m)? ?(?:Z|UTC|GMT)?(?P<offset>[+-]\d\d(?::?\d\d)?)?)?",
     re.IGNORECASE,
 )
+_YEAR_AFTER_TIME = re.compile(r"( \d\d:\d\d:\d\d(?: UTC| GMT)?)( \d{4})$")  # as in C's ctime
 _ISO = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?"
 
 
@@ -55,37 +57,59 @@ def share_of_dates(cells: pd.Series) -> float:
 
 def possible_orders(cells: pd.Series) -> list[str]:
     """The orders that fit the most cells. There are none if the order makes no difference."""
+    cells = distinct(cells)
     numeric = cells[matches(cells, r"(\pL+\.?,? )?\d\d?[-/.] ?\d\d?[-/.] ?\d\d.*")]
-    days = numeric.str.replace(r"[T:, ]+\d\d?:\d\d.*", "", regex=True).unique()
-    read = {order: [to_iso(day, order) for day in days] for order in ORDERS}
+    days = numeric.str.replace(r"[T:, ]+\d\d?:\d\d.*", "", regex=True).unique().tolist()
     # Nearly any 31/01/24 fits year_first too. But a table has fewer years than days of the month.
     fields = [re.findall(r"\d+", day) for day in days]
-    if len({each[0] for each in fields}) >= len({each[-1] for each in fields}):
-        del read["year_first"]
-    fitting = {order: sum(map(bool, dates)) for order, dates in read.items()}
-    best = [order for order in read if fitting[order] == max(fitting.values()) > 0]
+    year_last = len({each[0] for each in fields}) >= len({each[-1] for each in fields})
+    orders = [order for order in ORDERS if not (year_last and order == "year_first")]
+    for some in (days[:100], days):  # the first few mostly settle it
+        read = {order: [to_iso(day, order) for day in some] for order in orders}
+        fitting = {order: sum(map(bool, dates)) for order, dates in read.items()}
+        best = [order for order in read if fitting[order] == max(fitting.values()) > 0]
+        if len(best) == 1:
+            break
     return [] if len(best) > 1 and all(read[order] == read[best[0]] for order in best) else best
 
 
-def read_dates(cells: pd.Series, order: str) -> pd.Series:
+def read_dates(cells: pd.Series, order: str | None) -> pd.Series:
     """The cells in ISO 8601. Those that are in it already stay as they are."""
-    other = cells.notna().to_numpy() & ~matches(cells, _ISO)
+    codes, spelled = pd.factorize(cells)
+    dates = np.array(spelled, dtype=object)
+    iso = matches(pd.Series(spelled), _ISO)
+    iso[iso] = pd.to_datetime(dates[iso], format="ISO8601", utc=True, errors="coerce").notna()
+    other = ~iso
     if not other.any():
         return cells
-    codes, spelled = pd.factorize(cells[other])
-    dates = np.array([to_iso(cell, order) for cell in spelled], dtype=object)[codes]
+    if matches(pd.Series(spelled), r"\d{5}(\.\d+)?").all():
+        return _from_serial_numbers(cells)
+    dates[other] = [to_iso(cell, order or "day_first") for cell in dates[other]]
     if pd.isna(dates).any():
-        raise InputError(
-            f"Column {cells.name!r} holds dates ({order.replace('_', ' ')} where the order is "
-            f"open), but has {first_cell(cells[other], pd.isna(dates))}. Write it as a date such "
-            "as 2024-01-31, or leave it empty if it is missing."
+        wrong = (codes >= 0) & pd.isna(dates)[codes]
+        kind = f"dates, {order.replace('_', ' ')}" if order else "dates"
+        raise CellError(
+            f"Column {cells.name!r} holds {kind}, but has {first_cell(cells, wrong)}. Write it as "
+            "a date such as 2024-01-31, or leave it empty if it is missing."
         )
-    return cells.mask(other, pd.Series(dates, cells.index[other], TEXT))
+    return pd.Series(
+        pd.array(dates, TEXT).take(codes, allow_fill=True), cells.index, name=cells.name
+    )
+
+
+def _from_serial_numbers(cells: pd.Series) -> pd.Series:
+    stamps = pd.to_datetime(cells.astype(float), unit="D", origin="1899-12-30").dt.round("s")
+    warnings.warn(
+        f"Column {cells.name!r} held dates in training, and has numbers now: they are read as a "
+        f"spreadsheet counts days, so {cells.dropna().iloc[0]} is {stamps.dropna().iloc[0]}.",
+        stacklevel=2,
+    )
+    return stamps.dt.strftime("%Y-%m-%dT%H:%M:%S")
 
 
 def to_iso(cell: str, order: str) -> str | None:
     """One date, with its time if it has one. None if it is no date."""
-    whole = _CELL.fullmatch(" ".join(cell.split()))
+    whole = _CELL.fullmatch(_YEAR_AFTER_TIME.sub(r"\2\1", " ".join(cell.split())))
     found = whole and next(filter(None, (p.fullmatch(whole["date"]) for p in _SPELLINGS)), None)
     if not (whole and found):
         return None

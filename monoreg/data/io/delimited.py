@@ -22,6 +22,7 @@ from monoreg.errors import InputError
 
 MAX_CELL, MAX_ROW = 131_072, 2**24  # characters
 _BLOCK = 2**22  # characters
+_SAMPLE = 2**22  # bytes that show the encoding
 _SEPARATORS = ",;\t|"
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
 _END = "\x1eend of block"
@@ -40,8 +41,8 @@ class Delimited:
         self.path = path
         with self._open("rb") as file:
             self.encoding = encoding or chardet.detect(
-                file.read(MAX_ROW),
-                max_bytes=MAX_ROW,
+                file.read(_SAMPLE),
+                max_bytes=_SAMPLE,
                 include_encodings=[*_UNICODE, code_page],
                 no_match_encoding=code_page,
             ).get("encoding")
@@ -80,6 +81,8 @@ class Delimited:
                 while (chunk := self._parse(block, last)) is None:  # it ends inside quotes
                     more = self._block(file, 2 * MAX_CELL)
                     self._check_quotes(block + more, last, whole=not more)
+                    if not more:
+                        raise InputError(f"A quote after row {last} of {self.path} is not closed.")
                     block += more
                 last += len(chunk)
                 yield chunk

@@ -4,9 +4,16 @@ from typing import Literal
 
 import pandas as pd
 
-from monoreg.data.io.cells import matches, spread
+from monoreg.data.io.cells import distinct, matches, spread
 from monoreg.data.io.dates import share_of_dates
-from monoreg.data.io.numbers import are_digits, is_symbol, plain_numbers, split_numbers, units_of
+from monoreg.data.io.numbers import (
+    MARKS,
+    are_digits,
+    is_symbol,
+    plain_numbers,
+    split_numbers,
+    units_of,
+)
 
 Kind = Literal["number", "date", "true/false", "text"]
 # A column with this share of numbers is a number column with faults, not a text column.
@@ -18,14 +25,15 @@ def kind_of(cells: pd.Series) -> Kind:
     """The kind of a column whose missing cells are null."""
     present = cells.dropna() if cells.hasnans else cells
     sample = spread(present, 1000)
-    if plain_numbers(sample) is not None:
+    if any(plain_numbers(sample, mark) is not None for mark in MARKS):
         compact = len(sample) and matches(sample, r"\d{8}").all()  # as 20240131
         return "date" if compact and share_of_dates(sample) == 1 else "number"
     if matches(sample, "(?i:true|false)").all() and matches(present, "(?i:true|false)").all():
         return "true/false"
     parts = split_numbers(sample)
     numeric = are_digits(parts.digits)
-    if numeric.mean() < 1 and share_of_dates(spread(sample, 200)) >= _MOSTLY:
+    views = spread(sample, 100), distinct(sample)[:100]  # a word may stand for many missing dates
+    if numeric.mean() < 1 and any(share_of_dates(cells) >= _MOSTLY for cells in views):
         return "date"
     units = units_of(parts[numeric])
     if any(unit and not is_symbol(unit) for unit in units):

@@ -7,16 +7,23 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
+from monoreg.data.io.cells import without_missing
 
-def read_levels(cells: pd.Series, known: Collection[str] = (), merge: bool = True) -> pd.Series:
-    """The cells as a categorical.
+
+def read_levels(
+    cells: pd.Series, missing: Collection[str], known: Collection[str] = (), merge: bool = True
+) -> pd.Series:
+    """The cells as a categorical, in which the `missing` marks are missing.
 
     With `merge`, spellings that differ in letter case, spacing, character width or a final period
     are one level: the `known` one, or else the commonest.
     """
     codes, found = pd.factorize(cells)
-    known = set(known)
-    levels = [each if each in known else unicodedata.normalize("NFC", each) for each in found]
+    places, found = pd.factorize(without_missing(pd.Series(found), missing))
+    codes, known = np.append(places, -1)[codes], set(known)
+    levels = [
+        each if each in known else unicodedata.normalize("NFC", each) for each in found.tolist()
+    ]
     if merge:
         order = np.argsort(-np.bincount(codes[codes >= 0], minlength=len(levels)), kind="stable")
         usual: dict[str, str] = {}

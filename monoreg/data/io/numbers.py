@@ -9,9 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monoreg.data.io.cells import TEXT, as_cells, matches
+from monoreg.data.io.cells import TEXT, CellError, as_cells, joined, matches
 from monoreg.encoding.cells import first_cell
-from monoreg.errors import InputError
 
 MARKS = (".", ",")
 _SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}"
@@ -28,6 +27,8 @@ _PARTS = (
     rf"(?P<digits>[.,]?\d(?:[\d.,{_SPACES}]*\d)?\.?(?:[eE][+-]?\d+)?) ?(?P<close>[-)]?) *"
     r"(?P<suffix>[\pL\p{Sc}%‰°][\pL\pM\p{Sc}%°/.]*[23]?)?(?P<end>[-)]?)$"
 )
+_ACCOUNTING_ZERO = r"^(\p{Sc}) *-$|^- *(\p{Sc})$"
+_DECISIVE = 300  # cells
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -35,15 +36,16 @@ def split_numbers(cells: pd.Series) -> pd.DataFrame:
     """Each cell's `digits`, `sign` and `unit`. They are null for a cell that is no number."""
     text = pc.utf8_normalize(pa.array(cells), "NFKC")
     text = pc.replace_substring_regex(text, "[\N{MINUS SIGN}\N{EN DASH}]", "-")
+    text = pc.replace_substring_regex(text, _ACCOUNTING_ZERO, r"0\1\2")
     found = pc.extract_regex(text, _PARTS)
 
-    def joined(*names: str) -> pa.Array:
+    def fields(*names: str) -> pa.Array:
         return pc.binary_join_element_wise(*(pc.struct_field(found, name) for name in names), "")
 
     parts = {
-        "digits": joined("digits"),
-        "sign": joined("open", "sign", "close", "end"),
-        "unit": joined("prefix", "suffix"),
+        "digits": fields("digits"),
+        "sign": fields("open", "sign", "close", "end"),
+        "unit": fields("prefix", "suffix"),
     }
     signed = pc.is_in(parts["sign"], pa.array(["", "+", "-", "()"]))
     return pd.DataFrame(
@@ -81,15 +83,18 @@ def shown_mark(columns: Iterable[pd.Series]) -> tuple[str | None, dict[str, pd.S
     votes: Counter[str] = Counter()
     undecided: dict[str, pd.Series] = {}
     for cells in columns:
-        marked = cells[matches(cells, ".*[.,].*")].str.strip()
-        if marked.empty:
+        text = joined(cells)
+        if b"." not in text and b"," not in text:
             continue
+        marked = cells[matches(cells, ".*[.,].*")].str.strip()
         digits = split_numbers(marked).digits
         point, comma = (matches(digits, _DIGITS[mark]) for mark in MARKS)
         votes.update({".": (point & ~comma).sum(), ",": (comma & ~point).sum()})
         for mark in MARKS:
             if (either := point & comma & matches(digits, f".*[{mark}].*")).any():
                 undecided.setdefault(mark, marked[either])
+        if abs(votes["."] - votes[","]) > _DECISIVE:
+            break
     return (votes.most_common(1)[0][0] if +votes else None), undecided
 
 
@@ -97,9 +102,9 @@ def plain_numbers(cells: pd.Series, mark: str = ".") -> np.ndarray | None:
     """The cells as floats, if each is null or has no grouping, unit or unusual sign."""
     values = pa.array(cells)
     if mark == ",":
-        if pc.any(pc.match_substring(values, ".")).as_py():
+        if b"." in joined(cells) and pc.any(pc.match_substring(values, ".")).as_py():
             return None
-        values = pc.replace_substring(values, ",", ".")
+        values = _with_points(values)
     try:
         values[:50].cast(pa.float64())  # Arrow is slow to fail on a long column
         numbers = values.cast(pa.float64())
@@ -108,17 +113,26 @@ def plain_numbers(cells: pd.Series, mark: str = ".") -> np.ndarray | None:
     return np.array(numbers) if pc.all(pc.is_finite(numbers), min_count=0).as_py() else None
 
 
-def read_numbers(cells: pd.Series, mark: str) -> tuple[np.ndarray, str | None]:
-    """The cells as floats, and the unit that they share: "" for none, None if no cell tells."""
+def _with_points(values: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Commas as points. Swapping the bytes is many times as quick as `replace_substring`."""
+    if isinstance(values, pa.ChunkedArray):
+        return pa.chunked_array(map(_with_points, values.chunks), values.type)
+    *rest, text = values.buffers()
+    swapped = pa.py_buffer(bytes(text or b"").translate(bytes.maketrans(b",", b".")))
+    return pa.Array.from_buffers(values.type, len(values), [*rest, swapped], offset=values.offset)
+
+
+def read_numbers(cells: pd.Series, mark: str) -> tuple[np.ndarray, str]:
+    """The cells as floats, and the unit that they share, or "" for none."""
     if (numbers := plain_numbers(cells, mark)) is not None:
-        return numbers, "" if np.nan_to_num(numbers).any() else None
+        return numbers, ""
     truth = matches(cells, "(?i:true|false)")
     if truth.any():
         cells = cells.mask(truth, cells[truth].str.lower().map(_TRUTH).astype(TEXT))
     parts = split_numbers(cells)
     wrong = cells.notna().to_numpy() & ~matches(parts.digits, _DIGITS[mark])
     if wrong.any():
-        raise InputError(
+        raise CellError(
             f"Column {cells.name!r} holds numbers (decimal mark {mark!r}), but has the text "
             f"{first_cell(cells, wrong)}. Correct the cell, or leave it empty if it is missing."
         )
@@ -129,20 +143,20 @@ def read_numbers(cells: pd.Series, mark: str) -> tuple[np.ndarray, str | None]:
             first_cell(cells, parts.unit.eq(unit).fillna(False) & (nonzero | bool(unit)))
             for unit in units[:2]
         )
-        raise InputError(
+        raise CellError(
             f"Column {cells.name!r} mixes units: {first}, but {second}. Convert it to one unit."
         )
     digits = pc.replace_substring_regex(pa.array(parts.digits), _GROUPING[mark], "")
-    numbers = np.array(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
+    numbers = np.array(_with_points(digits).cast(pa.float64()))
     signed = np.where(matches(parts.sign, r"-|\(\)"), -numbers, numbers)
-    return signed, units[0] if units else None
+    return signed, units[0] if units else ""
 
 
 def with_points(cells: pd.Series, mark: str) -> pd.Series:
     """A column of numbers as text with decimal points and no grouping. Units stay."""
     values = pa.array(cells)
-    if mark == "." and not pc.any(pc.match_substring(values, ",")).as_py():
+    if mark == "." and b"," not in joined(cells):
         return cells
     group = rf"(\d)(?:{_GROUPING[mark]}|\p{{Zs}})(\d)"
     values = pc.replace_substring_regex(values, group, r"\1\2")
-    return as_cells(pc.replace_substring(values, ",", "."), cells)
+    return as_cells(_with_points(values), cells)

@@ -190,8 +190,8 @@ def _task(target: pd.Series, task: str, positive_class: Any, classes: Any) -> st
             f"The target {target.name!r} is missing in row {target.index[target.isna()][0]}. "
             "Fill it in or delete the row."
         )
-    counts = target.value_counts()
-    labels = [label_of(value) for value in counts.index]
+    values = target.unique()
+    labels = [label_of(value) for value in values[:3]]
     if len(labels) == 1:
         raise InputError(
             f"The target {target.name!r} has one class only, {labels[0]!r}. Add rows of another."
@@ -212,13 +212,14 @@ def _task(target: pd.Series, task: str, positive_class: Any, classes: Any) -> st
         return task
     if len(labels) > 2:
         raise InputError(
-            f"The target {target.name!r} has {len(labels)} classes. If they have an order, list "
-            f"them from lowest to highest: 'data.classes=[{','.join(labels[:3])}]'."
+            f"The target {target.name!r} has {len(values):,} classes. If they have an order, list "
+            f"them from lowest to highest: 'data.classes=[{','.join(labels)}]'."
         )
     if not is_number and positive_class is None:
+        usual, rarer = target.value_counts().index
         raise InputError(
-            f"The target {target.name!r} holds {labels[0]!r} and {labels[1]!r}. Say whose "
-            f"""probability the constraints are about: "data.positive_class='{labels[1]}'"."""
+            f"The target {target.name!r} holds {usual!r} and {rarer!r}. Say whose "
+            f"""probability the constraints are about: "data.positive_class='{rarer}'"."""
         )
     return task
 

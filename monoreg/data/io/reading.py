@@ -10,10 +10,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from monoreg.data.io.cells import MISSING, MISSING_TEXT, TEXT, spread, without_missing
+from monoreg.data.io.cells import MISSING, MISSING_TEXT, TEXT, CellError, spread, without_missing
 from monoreg.data.io.dates import possible_orders, read_dates, to_iso
 from monoreg.data.io.files import FileOptions, TableFile
 from monoreg.data.io.header import refuse_repeats
@@ -25,6 +26,8 @@ from monoreg.encoding.cells import first_cell
 from monoreg.errors import InputError
 
 _USUAL_MARK = {",": ".", ";": ","}  # by separator
+_NATIVE: dict[str, Kind] = {"boolean": "true/false"}
+_NATIVE |= dict.fromkeys(("integer", "floating", "timedelta64", "empty"), "number")
 
 
 class Reader:
@@ -61,7 +64,7 @@ class Reader:
         for chunk in map(self._without_notes, self.file.chunks()):
             if len(chunk):
                 empty = False
-                yield self._read(chunk, {name: self._cells(chunk[name]) for name in kinds}, kinds)
+                yield self._read(chunk, kinds)
         if empty:
             raise self._no_rows()
 
@@ -79,11 +82,10 @@ class Reader:
             if not name and unnamed.astype(TEXT).str.strip().ne("").any():
                 message = f"Column {place} of {self.file.path} has no name, and is left out."
                 warnings.warn(message, stacklevel=2)
-        cells = {name: self._cells(chunk[name]) for name in columns}
-        kinds = {name: "text" if name in text else self._kind(cells[name]) for name in columns}
+        kinds = {name: "text" if name in text else self._kind(chunk[name]) for name in columns}
         try:
-            frame = self._read(chunk, cells, kinds)[1]
-        except _CellError as error:
+            frame = self._read(chunk, kinds)[1]
+        except CellError as error:
             if not (prefix := self.options.prefix):
                 raise
             raise InputError(
@@ -98,59 +100,61 @@ class Reader:
     def _without_notes(self, chunk: pd.DataFrame) -> pd.DataFrame:
         return chunk if self.file.is_parquet else self.rows.without_notes(chunk)
 
-    def _cells(self, cells: pd.Series) -> pd.Series:
-        """Text with null for a missing number or date, or Parquet's type as pandas has it."""
-        if cells.dtype == TEXT:
-            return without_missing(cells, MISSING | self.marks)
+    def _present(self, cells: pd.Series) -> pd.Series:
+        """Text with null for each missing number or date."""
+        return without_missing(cells, MISSING | self.marks)
+
+    def _native(self, cells: pd.Series) -> pd.Series:
+        """A Parquet column that is not text, in pandas' own types."""
         values = pa.array(cells)
         if pa.types.is_decimal(values.type):
             values = values.cast(pa.string()).cast(pa.float64())
         cells = values.to_pandas().set_axis(cells.index).rename(cells.name)
         if self.marks and pd.api.types.is_numeric_dtype(cells):
             codes = pd.to_numeric(pd.Series(list(self.marks)), errors="coerce").dropna()
-            return cells.mask(cells.isin(codes)) if cells.isin(codes).any() else cells
-        return cells
+            cells = cells.mask(cells.isin(codes))
+        return cells.astype("category") if cells.name in self.verbatim else cells
 
     def _kind(self, cells: pd.Series) -> Kind:
-        if cells.dtype == TEXT:
-            # Parquet could have held them as numbers, so a few digits stored as text are codes.
-            codes = self.file.is_parquet and plain_numbers(cells) is not None
-            return "text" if codes and cells.nunique() <= 10 else kind_of(cells)
-        held = pd.api.types.infer_dtype(cells)
-        if held in ("integer", "floating", "timedelta64", "empty"):
-            return "number"
-        return "date" if held.startswith("date") else "true/false" if held == "boolean" else "text"
+        if cells.dtype != TEXT:
+            held = pd.api.types.infer_dtype(self._native(cells))
+            return _NATIVE.get(held, "date" if held.startswith("date") else "text")
+        # Parquet could have held them as numbers, so a few digits stored as text are codes.
+        if self.file.is_parquet and plain_numbers(cells) is not None and cells.nunique() <= 10:
+            return "text"
+        sample = self._present(spread(cells, 1000))
+        if sample.count() >= 500 and (kind := kind_of(sample)) != "true/false":
+            return kind
+        return kind_of(self._present(cells))
 
     def _read(
-        self, chunk: pd.DataFrame, cells: dict[str, pd.Series], kinds: Mapping[str, Kind]
+        self, chunk: pd.DataFrame, kinds: Mapping[str, Kind]
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        spelled = {name: kind for name, kind in kinds.items() if cells[name].dtype == TEXT}
-        numbers = [name for name, kind in spelled.items() if kind == "number"]
-        self._settle_decimal({name: cells[name] for name in numbers})
-        read = cells | {name: self._numbers(cells[name]) for name in numbers}
-        if not self.file.is_parquet:
-            totals = self.rows.totals(chunk, pd.DataFrame({name: read[name] for name in numbers}))
-            if totals.any():
-                chunk, read = chunk[~totals], {name: each[~totals] for name, each in read.items()}
-        self._settle_dates({name: read[name] for name, kind in spelled.items() if kind == "date"})
+        spelled = {name: kind for name, kind in kinds.items() if chunk[name].dtype == TEXT}
+        numbers = {name: chunk[name] for name, kind in spelled.items() if kind == "number"}
+        self._settle_decimal(numbers)
+        read = {name: self._numbers(cells) for name, cells in numbers.items()}
+        if not self.file.is_parquet and (totals := self.rows.totals(chunk, read)).any():
+            chunk, read = chunk[~totals], {name: each[~totals] for name, each in read.items()}
+        dates = {name: self._present(chunk[name]) for name in spelled if kinds[name] == "date"}
+        self._settle_dates(dates)
         for name, kind in kinds.items():
             if name not in spelled:
-                read[name] = read[name].astype("category") if name in self.verbatim else read[name]
+                read[name] = self._native(chunk[name])
             elif kind == "date":
-                read[name] = self._dates(read[name])
+                read[name] = self._dates(dates[name])
             elif kind == "true/false":
-                read[name] = read[name].str.lower().eq("true").astype("boolean")
+                read[name] = self._present(chunk[name]).str.lower().eq("true").astype("boolean")
             elif kind == "text":
                 read[name] = self._levels(chunk[name])
-        return chunk, pd.DataFrame(read)
+        return chunk, pd.DataFrame({name: read[name] for name in kinds})
 
     def _numbers(self, cells: pd.Series) -> pd.Series:
-        name = str(cells.name)
-        try:
-            numbers, unit = read_numbers(cells, self.decimal or ".")
-        except InputError as error:
-            raise _CellError(str(error)) from None
-        if unit is not None:
+        name, mark, unit = str(cells.name), self.decimal or ".", ""
+        if self.marks or (numbers := plain_numbers(cells, mark)) is None:
+            cells = self._present(cells)
+            numbers, unit = read_numbers(cells, mark)
+        if unit or (np.abs(numbers) > 0).any():
             trained = self._stored(name, "unit") if unit else None
             earlier = self.units.setdefault(name, trained or unit)
             if unit_key(earlier) != unit_key(unit):
@@ -162,17 +166,14 @@ class Reader:
         return pd.Series(numbers, cells.index, name=name)
 
     def _dates(self, cells: pd.Series) -> pd.Series:
-        try:
-            return read_dates(cells, self.orders.get(str(cells.name), "day_first")).astype("string")
-        except InputError as error:
-            raise _CellError(str(error)) from None
+        return read_dates(cells, self.orders.get(str(cells.name))).astype("string")
 
     def _levels(self, cells: pd.Series) -> pd.Series:
         known = self.levels.get(str(cells.name))
         # Where the levels are known, a word such as NA that is none of them is a missing value.
         marks = (MISSING_TEXT if known is None else MISSING) | self.marks
-        cells = without_missing(cells, marks - {*(known or ())} | {""})
-        return read_levels(cells, known or (), merge=cells.name not in self.verbatim)
+        missing = marks - {*(known or ())} | {""}
+        return read_levels(cells, missing, known or (), merge=cells.name not in self.verbatim)
 
     def _stored(self, name: str, key: str) -> Any:
         return self.stored.get("columns", {}).get(name, {}).get(key)
@@ -181,7 +182,7 @@ class Reader:
         """The mark that a cell shows, else that of training in such a file, else the usual one."""
         if self.decimal is not None:
             return
-        self.decimal, undecided = shown_mark(spread(cells, 200) for cells in columns.values())
+        self.decimal, undecided = shown_mark(cells.head(400) for cells in columns.values())
         if self.decimal is None:
             self.decimal, undecided = shown_mark(columns.values())
         if self.decimal is not None or not undecided:
@@ -264,10 +265,6 @@ class Reader:
             "left_out": self.rows.left_out,
             "columns": columns,
         }
-
-
-class _CellError(InputError):
-    """A cell that does not fit its column's kind."""
 
 
 def read_rows(

@@ -1,7 +1,7 @@
 """Rows that are not data: empty ones, notes, units, repeated headers and totals."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monoreg.data.io.cells import MISSING, TEXT, matches
+from monoreg.data.io.cells import MISSING, TEXT, joined, matches, stripped
 from monoreg.errors import InputError
 
 _FIGURE = r"\s*([A-Z]{3}|[A-Z]{0,2}\p{Sc})?[^\pL\pN]{0,3}\pN.*"  # begins as a number or a date
@@ -17,6 +17,7 @@ _SUMS = "totals?|totaal|totale|sum|summe|somme|suma|gesamt(summe|ergebnis)?|ит
 _SUM = rf"(?i)\W*((grand |sub-? ?)?({_SUMS})( (for|of|général|general)\b.*)?|.* total)\W*"
 _SUMMARY = rf"{_SUM}|(?i)\W*(average|avg|mean|median|count|min|max|all|overall)\W*"
 _RULE = r"\s*([-=_*]{3,}|[-=]*\+[-=+]+)\s*"
+_MISSING = pa.array(MISSING)
 _LAST_ROWS = 5
 _NAMED = 10  # rows left out that get a warning each
 
@@ -29,7 +30,7 @@ class RowFilter:
     """
 
     def __init__(self, path: Path, levels: Collection[str] = ()) -> None:
-        self.path, self.levels = path, pa.array(levels, pa.string())
+        self.path, self.levels = path, set(levels)
         self.left_out = 0
         self._at_top = True
         self._labelled = pd.Index([])
@@ -39,7 +40,7 @@ class RowFilter:
     def without_notes(self, chunk: pd.DataFrame) -> pd.DataFrame:
         """The chunk less the rows that their text shows to be no data."""
         columns = [cells for _, cells in chunk.items()]
-        filled = np.column_stack([_filled(cells) for cells in columns])
+        filled = np.array([_filled(cells) for cells in columns]).T
         if not filled.any(axis=1).all():
             chunk, filled = chunk[filled.any(axis=1)], filled[filled.any(axis=1)]
             columns = [cells for _, cells in chunk.items()]
@@ -51,7 +52,7 @@ class RowFilter:
         kinds = {
             "a note": _notes(columns, filled, figures, short),
             "the header again": _headers(chunk.loc[:, named]),
-            "a ruled line": _in_every_cell(chunk, filled, _RULE),
+            "a ruled line": _ruled_lines(chunk, filled),
             "a total": self._labelled_totals(columns, filled, figures),
         }
         drop = np.logical_or.reduce(list(kinds.values()))
@@ -71,12 +72,12 @@ class RowFilter:
         self._at_top &= bool(drop.all())
         return chunk[~drop] if drop.any() else chunk
 
-    def totals(self, chunk: pd.DataFrame, numbers: pd.DataFrame) -> np.ndarray:
+    def totals(self, chunk: pd.DataFrame, numbers: Mapping[str, pd.Series]) -> np.ndarray:
         """Which rows hold the sums of other rows. `numbers` are the chunk's number columns."""
         drop = np.zeros(len(chunk), dtype=bool)
-        if numbers.empty:
+        if not numbers:
             return drop
-        values = numbers.to_numpy(float)
+        values = np.array(list(numbers.values())).T
         labelled = chunk.index.isin(self._labelled)
         edge = max(0, len(values) - _LAST_ROWS)
         first_chunk = self._above is None
@@ -107,14 +108,13 @@ class RowFilter:
         last = np.arange(len(filled)) >= len(filled) - _LAST_ROWS
         first_filled = filled.argmax(axis=1)
         for place, cells in enumerate(columns):
-            if figures[place] and not (first_filled == place).any():
+            if figures[place] and not ((first_filled == place).any() and _holds_words(cells)):
                 continue
             distinct = pc.unique(pa.array(cells))
             labels = distinct.filter(matches(distinct, _SUMMARY))
-            labels = labels.filter(pc.invert(pc.is_in(labels, self.levels)))
-            if not len(labels):
+            if not (labels := set(labels.to_pylist()) - self.levels):
                 continue
-            rows = cells.isin(labels.to_pylist()).to_numpy(bool)
+            rows = cells.isin(list(labels)).to_numpy(bool)
             labelled |= rows
             alone = rows & ~cells.duplicated(keep=False).to_numpy()
             found |= alone & (figures[place] | (last & matches(cells, _SUM)))
@@ -138,14 +138,16 @@ class RowFilter:
 
 
 def _filled(cells: pd.Series) -> np.ndarray:
-    values = pa.array(cells)
-    filled = pc.and_(pc.not_equal(values, ""), pc.invert(pc.utf8_is_space(values)))
-    return np.array(filled.fill_null(False))
+    return np.array(pc.binary_length(stripped(cells)).fill_null(0)) > 0
+
+
+def _holds_words(cells: pd.Series) -> bool:
+    return bool(joined(cells).translate(None, b"0123456789.,+-/: "))
 
 
 def _holds_figures(cells: pd.Series) -> bool:
     top = pc.utf8_trim_whitespace(pa.array(cells)[:200].drop_null())
-    top = top.filter(pc.invert(pc.is_in(top, pa.array(MISSING))))
+    top = top.filter(pc.invert(pc.is_in(top, _MISSING)))
     return bool(len(top) and matches(top, _FIGURE).mean() > 0.5)
 
 
@@ -163,11 +165,14 @@ def _notes(
         unusual = len(others) > 0 and matches(others[:200], r".*\S \S.*").mean() < 0.1
         found[rows] = marked | (sentence & (short[rows] | unusual))
     # A comment may hold the separator.
-    return found | (short & matches(columns[0], "(?s)#.*") & ~matches(columns[0], r"#\d+"))
+    found[short] |= matches(columns[0][short], r"(?s)#\D.*")
+    return found
 
 
 def _headers(chunk: pd.DataFrame) -> np.ndarray:
-    found = np.ones(len(chunk), dtype=bool)
+    found = np.full(
+        len(chunk), _holds_words(chunk.iloc[:, 0]) or not any(map(str.isalpha, chunk.columns[0]))
+    )
     for name, cells in chunk.items():
         names = pc.utf8_lower(pc.utf8_trim(pa.array(cells[found]), " \ufeff"))
         found[found] = np.array(pc.equal(names, str(name).lower()).fill_null(False))
@@ -176,8 +181,11 @@ def _headers(chunk: pd.DataFrame) -> np.ndarray:
     return found
 
 
-def _in_every_cell(chunk: pd.DataFrame, filled: np.ndarray, pattern: str) -> np.ndarray:
-    found = matches(chunk.iloc[:, 0], pattern)
+def _ruled_lines(chunk: pd.DataFrame, filled: np.ndarray) -> np.ndarray:
+    text = joined(chunk.iloc[:, 0])
+    if not any(stroke in text for stroke in (b"--", b"==", b"__", b"**")):
+        return np.zeros(len(chunk), dtype=bool)
+    found = matches(chunk.iloc[:, 0], _RULE)
     for place in range(1, chunk.shape[1] if found.any() else 0):
         found &= matches(chunk.iloc[:, place], r"\s*[-=_*+]+\s*") | ~filled[:, place]
     return found
@@ -194,8 +202,8 @@ def _is_units(row: pd.Series, figures: np.ndarray) -> bool:
 
 def _summary(values: np.ndarray) -> np.ndarray:
     present = ~np.isnan(values)
-    known = np.where(present, values, 0)
-    largest = np.abs(known).max(axis=0, initial=0)
+    known = values if present.all() else np.where(present, values, 0)
+    largest = np.maximum(known.max(axis=0, initial=0), -known.min(axis=0, initial=0))
     return np.array([known.sum(axis=0), present.sum(axis=0), (known != 0).sum(axis=0), largest])
 
 

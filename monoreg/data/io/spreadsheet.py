@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from monoreg.atomic import replacing
 from monoreg.data.io.cells import TEXT, matches
@@ -30,6 +31,8 @@ def write_csv(chunks: Iterable[pd.DataFrame], path: Path) -> int:
 
 
 def _defused(cells: pd.Series) -> pd.Series:
+    if cells.dtype == pd.ArrowDtype(pa.float32()):  # pandas would write the digits of a float64
+        return cells.astype(TEXT)
     if pd.api.types.is_numeric_dtype(cells):
         return cells
     text = cells if cells.dtype == TEXT else cells.astype(object).map(str, "ignore").astype(TEXT)

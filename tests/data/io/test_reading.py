@@ -91,7 +91,7 @@ def test_the_encoding_is_detected_or_given(tmp_path):
 
 
 def test_utf_8_is_kept_after_a_long_start_in_ascii(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "MAX_ROW", 1000)
+    monkeypatch.setattr(delimited, "_SAMPLE", 1000)
     assert whole(read(tmp_path, CLEAN + "1,Köln,True,1,no\n")).region.iloc[-1] == "Köln"
 
 

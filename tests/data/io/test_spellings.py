@@ -35,7 +35,7 @@ def reading_of(path):
     ("cells", "numbers", "unit"),
     [
         (["17.99%", "4 %", "0"], [17.99, 4, 0], "%"),
-        (["$7,688.50", "-$12", "($3)", "$(4)", "$-5"], [7688.5, -12, -3, -4, -5], "$"),
+        (["$7,688.50", "-$12", "($3)", "$(4)", "$-5", "$ -"], [7688.5, -12, -3, -4, -5, 0], "$"),
         (["1.234,50 €", "12\u00a0000 €", "-3 €"], [1234.5, 12000, -3], "€"),
         (["CHF 1'234.50", "CHF 2"], [1234.5, 2], "CHF"),
         (["12.5 kg", "3kg"], [12.5, 3], "kg"),
@@ -99,6 +99,8 @@ def test_an_unknown_mark_among_numbers_is_refused_until_it_is_named(write):
     with pytest.raises(InputError, match="'unk' in row 32"):
         read_rows(path)
     assert read_rows(path, missing=["unk", -999]).x.dropna().tolist() == list(range(30))
+    with pytest.raises(InputError, match="holds dates, but has 'unk' in row 6"):
+        read_rows(write(x=[*ISO, *["unk"] * 9]))
 
 
 @pytest.mark.parametrize(
@@ -119,6 +121,9 @@ def test_a_date_in_any_usual_spelling(write, spelling):
         ("15APR2023:00:30:10", "2023-04-15T00:30:10"),
         ("2023-04-15 10:00:00.5 +0100", "2023-04-15T10:00:00.5+0100"),
         ("3. März 1955", "1955-03-03"),
+        ("05-APR-23 01.15.00.000 PM", "2023-04-05T13:15:00.000"),
+        ("Wed Apr  5 10:00:00 2023", "2023-04-05T10:00:00"),
+        ("15. 4. 2023", "2023-04-15"),
         ("Dec-11", "2011-12-01"),
         ("2023-04", "2023-04-01"),
         ("31/12/55", "1955-12-31"),
@@ -138,7 +143,7 @@ def test_an_open_order_of_day_and_month_is_asked_for(write):
         read_rows(write(x=["23-04-05", "23-04-16", "22-01-30"]))
 
 
-@pytest.mark.parametrize("cell", ["01/31/2023", "30/02/2023", "soon"])
+@pytest.mark.parametrize("cell", ["01/31/2023", "30/02/2023", "2023-02-30", "soon"])
 def test_a_cell_that_is_no_date_like_the_others_is_named(write, cell):
     with pytest.raises(InputError, match=f"'{cell}' in row 10"):
         read_rows(write(x=[*DAYS.strftime("%d/%m/%Y")] * 2 + [cell]))
@@ -161,6 +166,12 @@ def test_training_settles_what_a_later_file_leaves_open(write):
     assert scored(write(x=["6"]), kinds, stored).x[2] == 6
     with pytest.raises(InputError, match=r"'€6' in row 2, but its unit in training is '\$'"):
         scored(write(x=["€6"]), kinds, stored)
+
+
+def test_serial_numbers_are_dates_where_the_model_takes_dates(write):
+    with pytest.warns(UserWarning, match="45021.5 is 2023-04-05 12:00"):
+        rows = scored(write(x=["", "45021.5"]), {"x": "date"}, None)
+    assert rows.x.dropna().tolist() == ["2023-04-05T12:00:00"]
 
 
 def test_a_cell_in_a_later_chunk_settles_the_first(write, monkeypatch):
