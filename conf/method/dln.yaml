@@ -1,5 +1,5 @@
 # @package _global_
-# The estimators' default model, with the training settings that it brings.
+# A deep lattice network sized to the data, with the training settings that it brings.
 defaults:
   - override /model: auto_dln
   - override /penalty: none

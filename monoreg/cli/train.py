@@ -36,8 +36,6 @@ def train(
     refuse_keys(
         given, {"methods": "Use monoreg compare.", "seeds": "Use compare, or -m 'seed=range(5)'."}
     )
-    if not {"method", "model", "penalty", "experiment"} & {each.key_or_group for each in given}:
-        given = [*parse(["method=dln"]), *given]
     sweep = next((each for each in given if each.is_sweep_override()), None)
     if sweep is not None and not multirun:
         raise InputError(f"{sweep.input_line} asks for several runs. Add -m, or quote the value.")
@@ -45,6 +43,8 @@ def train(
         refuse_keys(given, {"baseline": "Use compare or report."})
     with Configs.opened(config_dir) as configs:
         configs.check_choices(given)
+        if not {"method", "model", "penalty", "experiment"} & {each.key_or_group for each in given}:
+            given = [*_default_method(configs, given), *given]
         jobs = expand(given, only=configs.groups)
         for job in jobs:
             kept, keys = configs.applicable(job)
@@ -55,6 +55,16 @@ def train(
             print(OmegaConf.to_yaml({key: config[key] for key in config if key != "hydra"}), end="")
             return 0
         return _multirun(configs, given, jobs) if multirun else _single(configs.compose(given))
+
+
+def _default_method(configs: Configs, given: list[Override]) -> list[Override]:
+    """For the user's own file, `default`, unless a key that `dln` alone has is given."""
+    default, dln = parse(["method=default"]), parse(["method=dln"])
+    if [each.value() for each in given if each.key_or_group == "data"] != ["table"]:
+        return dln
+    keys = {each.key_or_group.partition(".") for each in given}
+    ours, theirs = (set(configs.compose(method).model) for method in (default, dln))
+    return dln if any(top == "model" and key in theirs - ours for top, _, key in keys) else default
 
 
 def _single(config: DictConfig) -> int:

@@ -13,7 +13,7 @@ from monoreg.experiments.reporting.charts import wrong_steps
 from monoreg.experiments.reporting.summary import Group
 from monoreg.experiments.running.job import build
 from monoreg.experiments.running.store import Run
-from monoreg.models import AutoLatticeNetwork
+from monoreg.models import AutoLatticeNetwork, SteeredEnsemble
 
 QUICK = ("trainer.max_steps=10", "logger=none", "experiment.audit_seconds=0.3")
 COLUMNS = """data method seed metric validation test rho_random rho_train rho_test status parameters
@@ -177,9 +177,27 @@ def test_wandb_gets_config_losses_rates_and_the_table(monoreg_cli):
     assert json.loads(table.read_text())["columns"] == COLUMNS.split()
 
 
-def test_method_dln_is_the_estimators_default():
+@pytest.mark.parametrize(
+    ("method", "kind"), [("dln", AutoLatticeNetwork), ("default", SteeredEnsemble)]
+)
+def test_a_method_has_the_defaults_of_its_class(method, kind):
     with initialize_config_module("monoreg.conf", version_base="1.3"):
-        config = compose("config", ["method=dln"])
-    defaults = inspect.signature(AutoLatticeNetwork).parameters
-    assert build(config.trainer) == AutoLatticeNetwork.trainer
+        config = compose("config", [f"method={method}"])
+    defaults = inspect.signature(kind).parameters
+    assert build(config.trainer) == kind.trainer
     assert all(defaults[k].default == v for k, v in build(config.model).keywords.items())
+
+
+@pytest.mark.parametrize(
+    ("words", "model"),
+    [
+        ("data=table", "SteeredEnsemble"),
+        ("data=table model.lattices=2", "AutoLatticeNetwork"),
+        ("data=table method=blend", "Blend"),
+        ("data=compas", "AutoLatticeNetwork"),
+    ],
+)
+def test_the_model_that_train_chooses(monoreg_cli, words, model):
+    assert (
+        f"_target_: monoreg.models.{model}\n" in monoreg_cli("train", "--show", *words.split())[1]
+    )

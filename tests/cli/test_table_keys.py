@@ -78,6 +78,16 @@ def test_several_quantiles_split_by_time(train, monoreg_cli):
     assert "start" not in load("outputs/model.safetensors").columns_
 
 
+def test_a_blend_is_measured_and_proved(monoreg_cli):
+    pytest.importorskip("lightgbm")
+    ROWS[["age", "late", "years"]][:80].to_csv("rows.csv", index=False)
+    words = [word.replace("=dln", "=blend") for word in TRAIN if not word.startswith("model.")]
+    status, _, err = monoreg_cli(*words, "data.target=years", "data.increasing=[age]")
+    assert status == 0, err
+    (result,) = pd.read_csv("outputs/results.csv").itertuples()
+    assert (result.status, result.rho_test) == ("proved", 0)
+
+
 def test_ordered_classes(train, monoreg_cli):
     keys = "target=grade classes=[None,some,much] peak=[age] drop=[start,client]"
     assert train(keys)[0] == monoreg_cli(*PREDICT)[0] == 0

@@ -2,11 +2,13 @@
 
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from matplotlib.figure import Figure
 from omegaconf import DictConfig
 from torch import nn
@@ -138,11 +140,15 @@ def _rates(estimator: Any, **frames: pd.DataFrame) -> dict[str, Rate]:
     if fitted.objective.width > 1:
         constraints = dict.fromkeys(range(fitted.objective.width), constraints)
     if not _differentiable(network):
-        network = fitted.outputs_of if isinstance(network, nn.Module) else network
+        network = partial(_outputs, fitted) if isinstance(network, nn.Module) else network
         frames = {k: x.sample(min(len(x), _SWEPT_ROWS), random_state=0) for k, x in frames.items()}
         n = _SWEPT_ROWS
     rows = {where: estimator.encode(x) for where, x in frames.items()}
     return violation_rates(network, constraints, estimator.domain_, n=n, **rows)
+
+
+def _outputs(fitted: FittedModel, inputs: pd.DataFrame) -> torch.Tensor:
+    return fitted.outputs_of(torch.tensor(inputs.to_numpy(np.float32)))
 
 
 def _differentiable(network: Any) -> bool:
