@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from monoreg.models.estimators.base import MonotoneEstimator
 
 _SCORING = ("predict", "predict_proba", "decision_function", "response")
-_FITTED_SCORING = ("read", "inputs", "outputs", "exposures", "linear", "response")
+_FITTED_SCORING = ("read", "inputs", "outputs", "exposures", "linear", "response", "_run")
 
 
 def audit_estimator(

@@ -21,12 +21,19 @@ from monoreg.models.assembled import Assembled
 from monoreg.models.estimators.auditing import audit_estimator
 from monoreg.models.explain.contributions import contributions
 from monoreg.models.fitting.fitted import FittedModel, checked_target
-from monoreg.models.fitting.inputs import split
 from monoreg.models.fitting.learner import FitContext, learn, unwrapped
-from monoreg.models.fitting.preparing import Sample, balanced, prepare, subset, validation_rows
+from monoreg.models.fitting.preparing import (
+    Sample,
+    balanced,
+    prepare,
+    validation_rows,
+    with_held_out_rows,
+)
+from monoreg.models.lattice.auto_dln import AutoLatticeNetwork
 from monoreg.models.steered.ensemble import SteeredEnsemble
 from monoreg.training import Trainer
 
+_GIVEN = ("constraints", "domain", "data", "targets", "context")  # to a model, by the fit
 _COLUMN_ARGUMENTS = ("increasing", "decreasing", "ordered", "valley", "peak", "special", "exposure")
 
 
@@ -73,7 +80,7 @@ class MonotoneEstimator(BaseEstimator):
         classes = self._classes(sample.target, getattr(y, "dtype", None))
         kind, settings = self._objective(classes)
         values = checked_target(sample.target, classes, kind)
-        fitted, train = prepare(
+        fitted, rows = prepare(
             sample,
             values,
             partial(kind.fit, **settings),
@@ -81,23 +88,17 @@ class MonotoneEstimator(BaseEstimator):
             **{name: getattr(self, name, None) for name in _COLUMN_ARGUMENTS},
         )
         fitted.named, fitted.classes = hasattr(X, "columns"), classes
-        held, numbers = train, None if sample.groups is None else torch.from_numpy(sample.groups)
-        held_numbers = numbers if validation is None else None
-        if validation is not None:
+        box = fitted.encoding.constraints, fitted.encoding.domain
+        options = self.trainer, self.penalty, self.penalty_weight, log, checkpoint
+        context = FitContext(*box, fitted.objective, rows, rows, seed, *options)
+        numbers = None if sample.groups is None else torch.from_numpy(sample.groups)
+        context = replace(context, inputs=fitted.encoding.inputs, groups=numbers)
+        del rows  # a split copies them
+        if validation is None:
+            context = with_held_out_rows(context, values, self.validation_fraction)
+        else:
             held, exposure = validation_rows(fitted, validation)
-        elif (mask := split(values, self.validation_fraction, seed, sample.groups)) is not None:
-            train, held = subset(train, ~mask), subset(train, mask)
-            if numbers is not None:
-                numbers, held_numbers = numbers[~mask], numbers[mask]
-        encoding = fitted.encoding
-        context = FitContext(
-            *(encoding.constraints, encoding.domain, fitted.objective, train, held, seed),
-            *(self.trainer, self.penalty, self.penalty_weight, log, checkpoint),
-            inputs=encoding.inputs,
-            groups=numbers,
-            validation_groups=held_numbers,
-            validation_given=validation is not None,
-        )
+            context = replace(context, validation=held, validation_given=True)
         network = learn(model, context)
         outputs = vars(network).pop("validation_outputs", None)
         # In float64 a row's score does not depend on its batch, and rounding stays near 1e-16.
@@ -108,6 +109,15 @@ class MonotoneEstimator(BaseEstimator):
             response = fitted.objective.link(outputs.double()).numpy()
             self.validation_response_ = (response.T * exposure).T
         return self.set_fitted(fitted)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With `deep`, also the settings of a given trainer and the keywords of a partial model."""
+        params = super().get_params(deep)
+        if deep:
+            params |= {f"model__{name}": value for name, value in unwrapped(self.model)[1].items()}
+        if deep and isinstance(self.trainer, Trainer):
+            params |= {f"trainer__{name}": value for name, value in vars(self.trainer).items()}
+        return params
 
     def set_params(self, **params: Any) -> Self:
         """Also takes `model__<argument>` and `trainer__<setting>`, as grid searches give them."""
@@ -121,7 +131,9 @@ class MonotoneEstimator(BaseEstimator):
             taken = inspect.signature(self._model()).parameters
             if not any(each.kind is each.VAR_KEYWORD for each in taken.values()):
                 for name in nested["model"]:
-                    check_choice("argument of the model", name, list(taken)[2:])
+                    check_choice(
+                        "argument of the model", name, [n for n in taken if n not in _GIVEN]
+                    )
             self.model = partial(self._model(), **nested["model"])
         if nested["trainer"]:
             for name in nested["trainer"]:
@@ -215,7 +227,8 @@ class MonotoneEstimator(BaseEstimator):
         return tags
 
     def _model(self) -> Any:
-        return SteeredEnsemble if self.model is None else self.model
+        default = SteeredEnsemble if self.penalty is None else AutoLatticeNetwork
+        return default if self.model is None else self.model
 
     def _classes(self, target: pd.Series, dtype: Any) -> list[Any] | None:
         return None

@@ -45,6 +45,7 @@ class Blend(Assembled, Learner):
 
     multi_output = True
     level_codes = True
+    trainer = SteeredEnsemble.trainer  # where `trainer__<setting>` starts from
 
     def __init__(self, members: Sequence[Any], weights: Sequence[float]) -> None:
         self.members, self.weights = list(members), _checked(weights, len(members))

@@ -18,7 +18,8 @@ from monoreg.encoding.levels import positions
 from monoreg.errors import InputError
 from monoreg.models.estimators.base import MonotoneEstimator
 from monoreg.models.fitting.inputs import target_values
-from monoreg.models.fitting.objectives import REGRESSION, Logistic, Ordinal, Quantiles
+from monoreg.models.fitting.multi_output import Ordinal, Quantiles
+from monoreg.models.fitting.objectives import REGRESSION, Logistic
 from monoreg.training import Trainer
 
 
@@ -38,8 +39,8 @@ class MonotoneClassifier(ClassifierMixin, MonotoneEstimator):
         special: For a column, codes that stand outside its order and get a score each.
         positive_class: The class that the constraints are about; by default `classes_[1]`.
         classes: Ordered classes, lowest first. Each P(class >= k) then obeys the constraints.
-        model: Builds the network as `model(constraints, domain, data=rows)`. By default a deep
-            lattice network sized to the data.
+        model: Builds the network as `model(constraints, domain, data=rows)`. By default
+            `SteeredEnsemble`, or with a penalty `AutoLatticeNetwork`.
         penalty: Builds a penalty as `penalty(constraints, domain)`, for an unconstrained `model`.
         penalty_weight: The penalty's weight, or "auto".
         trainer: The training settings; by default those that suit the model.

@@ -16,7 +16,8 @@ from monoreg.encoding.columns import Exposure
 from monoreg.encoding.encoding import Encoding
 from monoreg.errors import InputError
 from monoreg.models.fitting.inputs import as_frame, target_values
-from monoreg.models.fitting.objectives import Objective, Ordinal, Quantiles
+from monoreg.models.fitting.multi_output import Ordinal, Quantiles
+from monoreg.models.fitting.objectives import Objective
 
 
 @dataclass(eq=False)

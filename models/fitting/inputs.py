@@ -12,7 +12,7 @@ from monoreg.encoding.levels import positions
 from monoreg.errors import InputError
 
 _FEWEST_TO_SPLIT = 20
-_MOST_REPEATED = 100
+_MOST_SORTED = 100
 
 
 def as_frame(x: Any) -> pd.DataFrame:
@@ -105,18 +105,17 @@ def rows_to_fit(
 ) -> tuple[np.ndarray | slice, np.ndarray]:
     """The rows that have a weight, and their weights.
 
-    In a tiny table a whole-number weight becomes that many copies, and the rows are sorted. So
+    A small table is sorted, and in a tiny one a whole-number weight becomes that many copies. So
     weights and repeated rows give the same fit there, as scikit-learn's checks ask.
     """
     rows = np.flatnonzero(weight)
-    if weight.sum() > _MOST_REPEATED or (weight % 1).any():
+    if len(rows) > _MOST_SORTED:
         return (slice(None), weight) if len(rows) == len(weight) else (rows, weight[rows])
-    if len(rows) >= _FEWEST_TO_SPLIT and weight.max() > 1:
-        return rows, weight[rows]
-    rows = rows.repeat(weight[rows].astype(int))
+    if len(rows) < _FEWEST_TO_SPLIT and weight.sum() <= _MOST_SORTED and not (weight % 1).any():
+        rows, weight = rows.repeat(weight[rows].astype(int)), np.ones_like(weight)
     cells = [target, *(frame.iloc[:, j] for j in range(frame.shape[1]))]
-    keys = [_sort_key(each)[rows] for each in cells]
-    return rows[np.lexsort(keys)], np.ones(len(rows))
+    rows = rows[np.lexsort([_sort_key(each.iloc[rows]) for each in cells])]
+    return rows, weight[rows]
 
 
 def split(

@@ -100,9 +100,7 @@ def learn(model: Any, context: FitContext) -> Any:
     """Fit a `Learner`, a partial of one, or the network that a factory builds."""
     kind, options = unwrapped(model)
     is_learner = isinstance(kind, type) and issubclass(kind, Learner)
-    if context.objective.name in ("quantiles", "ordinal") and not (
-        is_learner and kind.multi_output
-    ):
+    if context.objective.width > 1 and not (is_learner and kind.multi_output):
         return _learn_each_output(model, context)
     if is_learner:
         _refuse_penalty(kind, context)

@@ -15,8 +15,15 @@ from monoreg.encoding.encoding import Encoding, find_column, named
 from monoreg.errors import InputError
 from monoreg.models.explain.reference import reference_rows
 from monoreg.models.fitting.fitted import FittedModel
-from monoreg.models.fitting.inputs import as_frame, as_groups, as_target, as_weights, rows_to_fit
-from monoreg.models.fitting.learner import Rows
+from monoreg.models.fitting.inputs import (
+    as_frame,
+    as_groups,
+    as_target,
+    as_weights,
+    rows_to_fit,
+    split,
+)
+from monoreg.models.fitting.learner import FitContext, Rows
 from monoreg.models.fitting.objectives import Objective
 from monoreg.models.fitting.turning import with_turning_points
 
@@ -70,9 +77,19 @@ def prepare(
     return fitted, Rows(inputs, objective.scaled(y), _relative(weight))
 
 
-def subset(rows: Rows, mask: np.ndarray) -> Rows:
-    """Some of the rows, with weights that average 1 again."""
-    return Rows(rows.x[mask], rows.y[mask], _relative(rows.weight[mask].double().numpy()))
+def with_held_out_rows(context: FitContext, y: np.ndarray, share: float) -> FitContext:
+    """The context with validation rows split off its training rows, if it can spare them."""
+    rows, groups = context.train, context.groups
+    mask = split(y, share, context.seed, None if groups is None else groups.numpy())
+    if mask is None:
+        return replace(context, validation_groups=groups)
+    train, held = (
+        Rows(rows.x[part], rows.y[part], _relative(rows.weight[part].double().numpy()))
+        for part in (~mask, mask)
+    )
+    if groups is not None:
+        context = replace(context, groups=groups[~mask], validation_groups=groups[mask])
+    return replace(context, train=train, validation=held)
 
 
 def validation_rows(fitted: FittedModel, validation: Any) -> tuple[Rows, np.ndarray]:

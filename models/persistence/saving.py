@@ -29,7 +29,7 @@ from monoreg.models.assembled import Assembled
 from monoreg.models.estimators.base import MonotoneEstimator
 from monoreg.models.estimators.estimators import MonotoneClassifier, MonotoneRegressor
 from monoreg.models.fitting.fitted import FittedModel
-from monoreg.models.fitting.objectives import OBJECTIVES
+from monoreg.models.fitting.multi_output import OBJECTIVES
 from monoreg.models.trees.boosted import BoostedTrees
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain

@@ -7,7 +7,7 @@ import pytest
 from messy_table import CONSTRAINTS, loans, quick
 from sklearn.model_selection import GridSearchCV
 
-from monoreg import InputError, audit
+from monoreg import GradientPenalty, InputError, MixupSampler, audit
 from monoreg.models import (
     MLP,
     AutoLatticeNetwork,
@@ -121,6 +121,14 @@ def test_rows_of_negligible_weight_change_little(factory):
     assert model.score(x[:3000], y[:3000]) > 0.85
 
 
+@pytest.mark.parametrize("rows", [40, 400])
+def test_the_scale_of_the_weights_changes_nothing(rows):
+    x, y = FRAME[:rows], RISK[:rows]
+    plain, *scaled = (regressor(3).fit(x, y, np.full(rows, w)) for w in (1, 2, 1e-60, 1e60))
+    for model in scaled:
+        np.testing.assert_array_equal(model.predict(x), plain.predict(x))
+
+
 def test_a_small_table_of_repeated_rows_fits_as_a_larger_one_does():
     def fitted(repeats):
         x = np.tile(np.arange(6.0), repeats)[:, None]
@@ -153,9 +161,16 @@ def test_a_grid_reaches_into_the_model_and_the_trainer():
     search = GridSearchCV(MonotoneRegressor(random_state=0), grid, cv=2, error_score="raise")
     best = search.fit(FRAME[["debt"]], RISK).best_estimator_
     assert (best.trainer.lr, best.model.keywords) == (0.01, {"shrinkage": 2.0})
+    assert best.get_params()["trainer__lr"] == 0.01
     for name in ("trainer__lrr", "model__shrinkages"):
         with pytest.raises(InputError, match="Did you mean"):
             MonotoneRegressor().set_params(**{name: 1})
+
+
+def test_a_penalty_with_no_model_trains_the_lattice_network():
+    penalty = partial(GradientPenalty.over, sampler=MixupSampler)
+    model = regressor(1, increasing=["debt"], penalty=penalty).fit(FRAME[["debt"]], RISK)
+    assert isinstance(model.network_, AutoLatticeNetwork)
 
 
 def test_the_lattice_prior_is_weighed_by_the_poisson_dispersion():

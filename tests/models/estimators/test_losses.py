@@ -9,7 +9,7 @@ from sklearn.metrics import mean_tweedie_deviance
 
 from monoreg import InputError, audit
 from monoreg.models import MLP, BoostedTrees, MonotoneClassifier, MonotoneRegressor, load, save
-from monoreg.models.fitting.objectives import OBJECTIVES
+from monoreg.models.fitting.multi_output import OBJECTIVES
 
 FRAME, RISK = loans()
 RANDOM = np.random.default_rng(0)
