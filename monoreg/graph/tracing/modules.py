@@ -10,13 +10,12 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from monoreg.graph.guarantee import Guarantee
 from monoreg.graph.nodes import Leaf
 from monoreg.graph.tracing.free import is_batched, run_on_samples, traced_or_free
 from monoreg.graph.tracing.layers import linear
 from monoreg.graph.tracing.rules import gathered, joint_indices
 from monoreg.graph.tracing.tracer import Recording, Tracer, tracers_in
-from monoreg.layers import ConstrainedLayer, LinearEmbedding
+from monoreg.layers import LinearEmbedding
 
 _LIBRARIES = {"monoreg", "torch", "abc", "typing", "collections"}
 _VALUE_READS = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero"}
@@ -38,9 +37,7 @@ class _NoValuesRead(TorchFunctionMode):
 
 def is_leaf(module: nn.Module) -> bool:
     """Whether the module has a guarantee, and all the code that this rests on is as we ship it."""
-    if not (isinstance(module, ConstrainedLayer) or hasattr(type(module), "guarantee")):
-        return False
-    return all(map(is_stock, guaranteed_parts(module)))
+    return hasattr(type(module), "guarantee") and all(map(is_stock, guaranteed_parts(module)))
 
 
 def guaranteed_parts(module: nn.Module) -> Iterator[nn.Module]:
@@ -104,7 +101,7 @@ def _record_leaf(
         rows = args[0].alias(dtype=module.bias.dtype)
         return linear(rows, module.coefficients(), module.bias)
     name = recording.names[id(module)]
-    guarantee = module.guarantee() if hasattr(module, "guarantee") else Guarantee(module.signs())
+    guarantee = module.guarantee()
     (outputs, inputs), layout = guarantee.signs.shape, guarantee.layout
     x, *further = args or (None,)
     shapes = [entry.shape for entry in layout.entries] if layout else [(inputs,)]
