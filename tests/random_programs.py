@@ -20,6 +20,7 @@ from monoreg.checks.provers.solver import by_solver
 from monoreg.checks.provers.structure import by_structure
 from monoreg.checks.search.monotone import Search
 from monoreg.graph.tracing.capture import capture_for_proof
+from monoreg.graph.tracing.tracer import Unsupported
 from monoreg.probing.probe import Probe
 from monoreg.spec.claims import Claims
 
@@ -190,9 +191,10 @@ def on_grid(model):
 def constraint_for(model):
     """Constraints that hold or fail narrowly, and the violation of them on the grid."""
     choose, sign = model.choose, model.sign
-    kind = choose.choice(
-        ["direction"] * 6 + ["where", "slopes", "dominates", "convex", "valley", "complements"]
-    )
+    kinds = ["direction"] * 6 + ["where", "slopes", "convex", "valley"]
+    if not any(name.startswith("free") for name in model.names):  # These read the second feature.
+        kinds += ["dominates", "complements"]
+    kind = choose.choice(kinds)
     part = (slice(50, 151), slice(20, None)) if kind == "where" else ()
     least = float(100 * (sign * on_grid(model)[part]).diff(dim=0).min())
     if kind in ("direction", "where", "dominates") and least < 0:
@@ -263,7 +265,10 @@ def check(seed):
     open, outcomes = torch.ones(len(claims.every), dtype=torch.bool), set()
     with Probe(model, claims) as probe:
         searches = [Search(probe, None, seed, None, time.monotonic() + 10) for _ in PROVERS]
-        graph, proved = capture_for_proof(probe, searches[0].sample), ~open
+        try:
+            graph, proved = capture_for_proof(probe, searches[0].sample), ~open
+        except Unsupported as error:
+            return {f"not traced: {error}"}
         for (name, prover), search in zip(PROVERS.items(), searches, strict=True):
             if (attempt := prover(Problem(graph, search, 10), open)) and attempt.proved.any():
                 proved = proved | attempt.proved

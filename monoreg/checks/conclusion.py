@@ -1,6 +1,7 @@
 """Turns the state of an audit into its verdict, with what stood in the way and what to do next."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -8,24 +9,19 @@ import torch
 from monoreg.checks.decision import LARGE_ROUNDING, Decision
 from monoreg.checks.provers.base import Attempt
 from monoreg.checks.search.counterexample import Counterexample
-from monoreg.checks.verdict import Audit, features_of
+from monoreg.checks.verdict import Audit, Method, features_of
 from monoreg.checks.wording import feature_name, listed
 from monoreg.spec.claims import Claim, Claims
 from monoreg.spec.domain import Feature
 from monoreg.spec.shapes import Shape
 
-_METHODS = ("structure", "bounds", "solver")
+_METHODS: tuple[Method, ...] = ("structure", "bounds", "solver")
 
 
 def verdict_of(decision: Decision, outside: int, seconds: float) -> Audit:
     search, probe = decision.search, decision.search.probe
-    claims, domain, dtype = (
-        search.claims,
-        search.claims.domain,
-        str(probe.dtype).removeprefix("torch."),
-    )
-    owners = _owners(claims)
-    left = {owner for owner, open in zip(owners, decision.open.tolist(), strict=True) if open}
+    claims, domain = search.claims, search.claims.domain
+    dtype, left = str(probe.dtype).removeprefix("torch."), _unproved(decision)
     rounding = _large_rounding(decision)
     found = search.counterexamples or rounding
     is_proved = not (found or left or search.saw_nan)
@@ -34,13 +30,14 @@ def verdict_of(decision: Decision, outside: int, seconds: float) -> Audit:
     proved = [s for s in stated if s not in left and failed.isdisjoint(features_of(s))]
     proofs = [attempt for attempt in decision.attempts if attempt.proved.any()]
     arguments = _arguments(decision, proofs if is_proved else [])
-    share = {} if found else _shares(decision, owners)
+    method = _METHODS[max((_METHODS.index(proof.method) for proof in proofs), default=0)]
+    share: dict[Feature, float] = {}
+    for each, done in () if found else left.items():
+        share |= {feature: min(done, share.get(feature, 1)) for feature in features_of(each)}
     sides = zip(domain.low.tolist(), domain.high.tolist(), strict=True)
     return Audit(
         status="refuted" if found else "proved" if is_proved else "unknown",
-        method=max((p.method for p in proofs), key=_METHODS.index, default="structure")
-        if is_proved
-        else "search",
+        method=method if is_proved else "search",
         claims=claims.stated,
         shapes=claims.shapes,
         proved=() if search.saw_nan else tuple(proved),
@@ -62,16 +59,21 @@ def verdict_of(decision: Decision, outside: int, seconds: float) -> Audit:
     )
 
 
-def _owners(claims: Claims) -> list[Claim | Shape]:
-    """For each claim on flat columns, the constraint as the user stated it."""
-    stated = {
-        (c.output, column): c for c in claims.stated for column in claims.domain.columns(c.feature)
-    }
-    pairs = zip(claims.listed, claims.column.tolist(), strict=True)
-    return [
-        *(stated[c.output, column] for c, column in pairs),
-        *(i.shape for i in claims.inequalities),
-    ]
+def _unproved(decision: Decision) -> dict[Claim | Shape, float]:
+    """Each open constraint as it was stated, and the share of the box on which it is proved."""
+    claims, owners = decision.search.claims, defaultdict(list)
+    for claim in claims.stated:
+        for column in claims.domain.columns(claim.feature):
+            owners[claim.output, column].append(claim)
+    found = [attempt.shares for attempt in decision.attempts if attempt.shares is not None]
+    shares = torch.stack([torch.zeros(len(decision.open)).double(), *found]).amax(0).tolist()
+    left: dict[Claim | Shape, float] = {}
+    for number in decision.open.nonzero()[:, 0].tolist():
+        each = claims.every[number]
+        is_direction = number < len(claims)
+        for owner in owners[each.shape.output, each.columns[0]] if is_direction else [each.shape]:
+            left[owner] = min(left.get(owner, 1), shares[number])
+    return left
 
 
 def _large_rounding(decision: Decision) -> tuple[Counterexample, ...]:
@@ -100,16 +102,6 @@ def _holds_everywhere(claims: Claims, proofs: list[Attempt]) -> bool:
         if shape.where or any((shape, column) not in checked for column in columns):
             return False
     return bool(proofs) and all(proof.everywhere for proof in proofs)
-
-
-def _shares(decision: Decision, owners: list[Claim | Shape]) -> dict[Feature, float]:
-    found = [attempt.shares for attempt in decision.attempts if attempt.shares is not None]
-    each = torch.stack([torch.zeros(len(owners), dtype=torch.float64), *found]).amax(0).tolist()
-    shares: dict[Feature, float] = {}
-    for number in decision.open.nonzero()[:, 0].tolist():
-        for feature in features_of(owners[number]):
-            shares[feature] = min(shares.get(feature, 1.0), each[number])
-    return shares
 
 
 def _obstacles(decision: Decision, share: dict[Feature, float], is_refuted: bool) -> list[str]:

@@ -1,5 +1,7 @@
 """A verdict says what it covers, and nothing that the caller passed is dropped."""
 
+from functools import partial
+
 import pytest
 import torch
 from awkward import Custom, mlp
@@ -7,6 +9,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from monoreg import Constraints, Domain, InputError, audit
+from monoreg.checks import decision
+from monoreg.checks.provers.bounds import by_bounds
 from monoreg.models import MLP
 
 RISING, LINE = Constraints([0]), Domain([0], [1])
@@ -153,7 +157,7 @@ def test_falls_by_rounding_are_reported_with_their_cause():
 
 
 def test_coarse_rounding_is_mentioned_even_if_nothing_falls():
-    verdict = audit(Custom(lambda m, x: x + 1e6), RISING, LINE, budget=1)
+    verdict = audit(Custom(lambda m, x: x + 1e6), RISING, LINE)
     assert verdict.status == "proved" and "Rounding in float32 moves the output" in str(verdict)
     assert "Rounding" not in str(audit(Custom(lambda m, x: x + 1), RISING, LINE))
 
@@ -161,16 +165,30 @@ def test_coarse_rounding_is_mentioned_even_if_nothing_falls():
 def test_batch_norm_without_running_statistics_gets_a_verdict():
     model = mlp(nn.BatchNorm1d(8, track_running_stats=False), inputs=1)
     model[0].weight.data.abs_(), model[2].weight.data.fill_(-1)
-    verdict = audit(model, RISING, LINE, budget=1)
+    verdict = audit(model, RISING, LINE)
     assert verdict.status == "refuted" and "statistics of each batch" in str(verdict)
 
 
-def test_unknown_says_what_stood_in_the_way_for_which_feature_and_what_to_do():
+@pytest.fixture
+def little_work(monkeypatch):
+    """One round of search and a few hundred boxes, so that the clock decides nothing."""
+    monkeypatch.setattr(decision, "_ROUNDS_A_SECOND", 0.01)
+    monkeypatch.setattr(decision, "SLOW", [partial(by_bounds, work_a_second=2e5)])
+
+
+def test_unknown_says_what_stood_in_the_way_for_which_feature_and_what_to_do(little_work):
     square = Domain([0, 0], [1, 1])
     model = Custom(lambda m, x: x[:, 0].sin() + x[:, 1])
-    text = str(audit(model, Constraints([0, 1]), square, budget=1))
+    text = str(audit(model, Constraints([0, 1]), square))
     assert "uses sin" in text and "`Constrained`" in text
     model = Custom(lambda m, x: x[:, 0] - x[:, 0].tanh() + x[:, 1])
-    verdict = audit(model, Constraints([0, 1]), square, budget=1)
+    verdict = audit(model, Constraints([0, 1]), square)
     assert verdict.by_feature == {0: "unknown", 1: "proved"} and 0.9 < verdict.share[0] < 1
     assert "% of the box for feature 0" in str(verdict) and "larger budget" in str(verdict)
+
+
+def test_a_feature_that_overlaps_an_unproved_one_is_not_proved(little_work):
+    model = Custom(lambda m, x: x["h"].sum(1) - x["h"][:, 1].tanh())
+    domain = Domain({"h": torch.zeros(2)}, {"h": torch.ones(2)})
+    verdict = audit(model, Constraints(["h", ("h", 1)]), domain)
+    assert set(verdict.by_feature.values()) == {"unknown"}

@@ -44,7 +44,7 @@ def _own_curvature(node: Node, x: Interval, first: Bounds, second: Bounds) -> In
             is_convex = first is second and node.rank is None
             return Interval.unbounded(bends.to(x.low), bends, bends & (not is_convex))
         case nodes.Leaf():
-            return _of_leaf(node, x, a, b, both)
+            return _of_leaf(node, x, a, a if first is second else b)
         case nodes.Clamp():
             up, down = ((x.low < k) & (k < x.high) for k in (node.floor, node.ceiling))
         case nodes.Leaky():
@@ -63,7 +63,7 @@ def moving_input(leaf: nodes.Leaf, tangent: Interval) -> tuple[Tensor, Tensor]:
     return moves.sum(1), moves.byte().argmax(1)
 
 
-def _of_leaf(leaf: nodes.Leaf, x: Interval, a: Interval, b: Interval, both: Interval) -> Interval:
+def _of_leaf(leaf: nodes.Leaf, x: Interval, a: Interval, b: Interval) -> Interval:
     (count_a, input_a), (count_b, input_b) = moving_input(leaf, a), moving_input(leaf, b)
     bends = (count_a > 0) & (count_b > 0)
     up, down = bends.clone(), bends.clone()
@@ -73,12 +73,10 @@ def _of_leaf(leaf: nodes.Leaf, x: Interval, a: Interval, b: Interval, both: Inte
         if known[output] and {*inputs} == {*moving[output]}:
             down[output] &= kind not in ("convex", "complements")
             up[output] &= kind != "concave"
-    product = a.map(lambda side: side[:, input_a]).times(b.map(lambda side: side[:, input_b]), 0)
-    product = Interval(
-        *(s[:, input_a].where(input_a == input_b, p) for s, p in zip(both, product, strict=True))
-    )
-    single = (count_a == 1) & (count_b == 1)
-    low, high = Interval.unbounded(product.low, up, down).times(product, 0)
-    return Interval(
-        *(side.where(single | ~bends, end) for side, end in ((low, -torch.inf), (high, torch.inf)))
-    )
+    along_a, along_b = a.map(lambda side: side[:, input_a]), b.map(lambda side: side[:, input_b])
+    moves = along_a.times(along_b, 0)
+    if a is b:
+        moves = Interval.unbounded(moves.low, True, False)
+    low, high = Interval.unbounded(moves.low, up, down).times(moves, 0)
+    several = bends & ((count_a > 1) | (count_b > 1))
+    return Interval(low.masked_fill(several, -torch.inf), high.masked_fill(several, torch.inf))

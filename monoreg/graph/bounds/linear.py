@@ -1,7 +1,7 @@
 """Linear bounds on the values, which keep the correlations that intervals lose.
 
 A unit is `e @ coefficients` plus an interval, where `e` in [-1, 1] is the place in the box. An
-activation lies between two parallel lines, as in Fast-Lin (Weng et al., 2018).
+activation lies between two parallel lines.
 """
 
 import torch

@@ -28,7 +28,7 @@ TABLE = ACTIVATIONS | {f"pow {p}": power(p) for p in (2, 3, 4)}
 @pytest.mark.slow
 def test_random_programs_get_no_false_proof_and_no_false_counterexample():
     counts, false = tally(range(1, len(OPERATIONS) + 1))
-    assert not false
+    assert not false and not any("not traced" in outcome for outcome in counts)
     assert counts["holds on the grid, proved"] > 2 * counts["holds on the grid, unknown"]
     assert counts["fails on the grid, refuted"] > 15
 
