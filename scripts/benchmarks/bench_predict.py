@@ -8,12 +8,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from monoreg.models import MonotoneRegressor, save
+from monoreg.models import MonotoneMLP, MonotoneRegressor, save
 
 _BLOCK = 100_000
 
@@ -30,9 +31,9 @@ def main() -> None:
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.random((_BLOCK, 3)).round(4), columns=["debt", "income", "age"])
     frame["grade"] = rng.choice(list("ABC"), _BLOCK)
-    model = MonotoneRegressor(increasing=["debt"], random_state=0).fit(
-        frame[:500], frame.debt[:500]
-    )
+    small = partial(MonotoneMLP, hidden=[8])  # so that the figures are those of reading and writing
+    model = MonotoneRegressor(increasing=["debt"], model=small, random_state=0)
+    model.fit(frame[:500], frame.debt[:500])
     header, _, block = frame.to_csv(index=False).partition("\n")
     peaks = []
     with tempfile.TemporaryDirectory() as name:

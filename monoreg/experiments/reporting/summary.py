@@ -191,9 +191,17 @@ def describe(runs: Sequence[Run], baseline: str | None = None) -> str:
 def _position(run: Run) -> tuple[Any, ...]:
     method = run.labels["method"]
     place = _ORDER.index(method) if method in _ORDER else len(_ORDER)
-    # Shorter text first puts data.features=50 before data.features=100.
-    overrides = [(len(line), line) for line in run.overrides]
+    overrides = list(map(_by_value, run.overrides))
     return run.labels["data"], place, method, overrides, run.labels["seed"]
+
+
+def _by_value(override: str) -> tuple[str, float, int, str]:
+    """Numbers rise, and shorter text comes first, so that [32] precedes [128]."""
+    key, _, value = override.partition("=")
+    try:
+        return key, float(value), 0, ""
+    except ValueError:
+        return key, np.inf, len(value), value
 
 
 def _partition(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:
