@@ -104,11 +104,11 @@ def _each_warning_once() -> Iterator[None]:
     """Of warnings that differ in their example alone, show the first."""
     show, shown = warnings.showwarning, set()
 
-    def show_first(message: Warning | str, *arguments: Any) -> None:
+    def show_first(message: Warning | str, *arguments: Any, **keywords: Any) -> None:
         opening = re.split(", such as |: ", str(message))[0]
         if opening not in shown:
             shown.add(opening)
-            show(message, *arguments)
+            show(message, *arguments, **keywords)
 
     with warnings.catch_warnings():
         warnings.showwarning = show_first

@@ -44,7 +44,7 @@ def write_report(store: Store, baseline: str | None = None, export: bool = True)
         )
         with replacing(store.root / REPORT) as scratch:
             scratch.write_text(page, encoding="utf-8")
-        return exports and exports.finish(tables, baseline)
+        return None if exports is None else exports.finish(tables, baseline)
 
 
 def _section(

@@ -181,7 +181,8 @@ class Runner:
             return run
         model = load(self.store.file(run, MODEL)) if outcome is None else outcome.model
         if run.tabular and isinstance(model, MonotoneEstimator):
-            write_validation(model, data, config, run.name, page, outcome and outcome.verdict)
+            verdict = None if outcome is None else outcome.verdict
+            write_validation(model, data, config, run.name, page, verdict)
         figures = get_method(config.experiment.review)(model, data)
         return self.store.write(replace(run, figures=list(figures)), figures)
 
