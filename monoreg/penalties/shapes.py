@@ -57,7 +57,7 @@ def _tried(
     source = x.device if generator is None else generator.device
     order = torch.randperm(len(x), generator=generator, device=source).to(x.device)
     rows = order[torch.arange(len(inequalities) * count) % len(x)].view(-1, count)
-    draws = torch.rand(*rows.shape, 3, generator=generator, device=source).to(x)
+    draws = torch.rand(*rows.shape, 2, generator=generator, device=source).to(x)
     reach = _SHORTEST ** draws[..., [0, 0, 1, 1]]
     points = [
         inequality.points(inequality.moved_inside(x[picked]), reaches)

@@ -43,8 +43,9 @@ def no_penalty(x: Tensor) -> Tensor:
 
 
 def target(x: Tensor) -> Tensor:
-    """Falls over the first fifth of each constrained feature."""
-    return (x[:, :CONSTRAINED] - 0.2).square().sum(1, keepdim=True) / 2 + x[:, -1:].mul(6).sin() / 4
+    """Falls over the first 0% to 55% of each constrained feature, so the penalty stays at work."""
+    bowls = (x[:, :CONSTRAINED] - torch.linspace(0, 0.55, CONSTRAINED)).square()
+    return bowls.sum(1, keepdim=True) / 2 + x[:, -1:].mul(6).sin() / 4
 
 
 def stepper(model: nn.Module, penalty: Callable[[Tensor], Tensor], lr: float, rows: Tensor) -> Step:

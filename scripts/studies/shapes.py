@@ -52,7 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", default=list(CASES), choices=list(CASES))
     parser.add_argument("--activations", nargs="+", default=["ReLU", "Tanh"])
-    parser.add_argument("--weights", nargs="+", default=["0", "100", "10000", "auto"])
+    parser.add_argument("--weights", nargs="+", default=["0", "100", "auto"])
     parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

@@ -67,11 +67,13 @@ class Search:
 
     def round(self, number: int) -> None:
         """Sweeps from coarse to fine, zooms in on the flattest steps, then a local search."""
-        if not (numbers := range(len(self.inequalities))):
+        if not self.inequalities:
             return
+        numbers = range(len(self.inequalities))
         corners = self.starts.corners(number)
+        stride = round(1 / self._share)
         for k in numbers:
-            self._try(k, corners[k % (stride := round(1 / self._share)) :: stride], 4)
+            self._try(k, corners[k % stride :: stride], 4)
         suspects = []
         for count, size in _GRIDS:
             is_first = number == 0 and size == _GRIDS[0][1]
@@ -176,14 +178,11 @@ class Search:
         for row in self._worst(number, slack):
             points = swept.rows[row].repeat(inequality.n_points, 1)
             points[:, column] = values[row, places[row]]
-            self._keep(number, points)
+            self.findings.confirm(number, points)
 
     def _keep_worst(self, number: int, result: Differences, count: int = KEPT) -> None:
         for row in self._worst(number, result.slack)[:count]:
-            self._keep(number, result.points[row])
-
-    def _keep(self, number: int, points: Tensor) -> None:
-        self.findings.confirm(number, points)
+            self.findings.confirm(number, result.points[row])
 
     def _worst(self, number: int, slack: Tensor) -> list[int]:
         """The places of the largest violations, if they are large enough to be kept."""
