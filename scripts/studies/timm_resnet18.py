@@ -35,7 +35,7 @@ def fine_tune(
     model: nn.Module, data: ImageSet, weight: float, temperature: float, epochs: int
 ) -> dict[str, dict[str, float]]:
     """Train the last stage and the classifier. Returns the accuracies on both held-out splits."""
-    penalty = GroupPenalty(LAYER, data.classes, temperature)
+    penalty = GroupPenalty(LAYER, data.classes, temperature, totals_weight=0)
     train, validation, test = (
         Prepared(part.pixels, part.labels) for part in (data.train, data.validation, data.test)
     )

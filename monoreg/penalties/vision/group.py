@@ -125,8 +125,11 @@ class GroupPenalty(nn.Module):
 
         Fit it once training is over, on at least a few dozen images of each class.
         """
+        advice = f"The detector has {len(x)} images to fit. Give a few dozen of each class."
+        if not len(x):
+            raise InputError(advice)
         if len(x) <= 2 * self.classes:
-            raise InputError(f"x has {len(x)} images. Give a few dozen of each class, or more.")
+            warnings.warn(advice, stacklevel=3)
         batches = x.split(check_integer("batch_size", batch_size))
         readings = zip(*(self.totals_and_logits(model, batch) for batch in batches), strict=True)
         totals, logits = (torch.cat(parts) for parts in readings)

@@ -223,8 +223,10 @@ def test_the_detector_measures_in_each_classs_own_standard_deviations():
     assert detector(model, x).tolist() == pytest.approx([5, 2], rel=0.05)
     assert 10 < detector(model, torch.tensor([[0.0, 0, 100]])) < math.inf  # a class never seen
     assert detector(model, x.requires_grad_()).requires_grad
-    with pytest.raises(InputError, match="x has 4 images"):
-        penalty.fit_detector(model, clean[:4])
+    with pytest.warns(UserWarning, match="has 1 images"):
+        assert penalty.fit_detector(model, clean[:1])(model, x).isfinite().all()
+    with pytest.raises(InputError, match="has 0 images"):
+        penalty.fit_detector(model, clean[:0])
 
 
 @pytest.mark.parametrize("inplace", [False, True])
