@@ -53,7 +53,7 @@ class KroneckerLattice(ConstrainedLayer):
         repeated = columns[:, None].expand(-1, terms, -1).flatten(0, 1)
         moves = piecewise_linear(repeated, weight, self.keypoints, self.counts, cache=self._tables)
         factors = (1 + self.unit * moves).clamp(min=0).unflatten(0, (self.in_features, terms))
-        while (count := factors.shape[0]) > 1:  # The gradient of `prod` would make a GPU wait.
+        while (count := int(factors.shape[0])) > 1:  # The gradient of `prod` makes a GPU wait.
             first, second, odd = factors.split([count // 2, count // 2, count % 2])
             factors = torch.cat([first * second, odd]) if count % 2 else first * second
         scale = self.term_signs * self.log_scale.exp()

@@ -148,3 +148,9 @@ def test_shapes_are_kept_without_reading_a_value():
 def test_bad_shapes_are_named(build, message):
     with pytest.raises(InputError, match=message):
         build()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_valley_can_be_traced():
+    layer, x = scramble(Calibrator([range(5)] * 2, valley=[1])).eval(), 4 * torch.rand(6, 2)
+    torch.testing.assert_close(torch.jit.trace(layer, x, check_trace=False)(x), layer(x))

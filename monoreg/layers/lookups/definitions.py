@@ -12,7 +12,7 @@ def piecewise_linear(x: Tensor, values: Tensor, keypoints: Tensor, counts: Tenso
     x = torch.where(x > keypoints[:, -1:], keypoints[:, -1:], x)
     segments = (counts[:, None] - 1).clamp(min=1)
     left = torch.zeros_like(x, dtype=torch.int64)
-    for bit in reversed(range((keypoints.shape[1] - 2).bit_length())):  # searchsorted has no ONNX
+    for bit in reversed(range(int(keypoints.shape[1] - 2).bit_length())):  # ONNX has no search.
         probe = torch.minimum(left + 2**bit, segments - 1)
         left = torch.where(keypoints.gather(1, probe) <= x, probe, left)
     start = keypoints.gather(1, left)

@@ -62,6 +62,6 @@ def _errors_of_falling_prefixes(values: Tensor) -> Tensor:
     start = means.masked_fill(length < 1, torch.inf).argmin(2)
     errors = functional.pad((squares - sums * means).gather(2, start[:, :, None])[..., 0], (1, 0))
     start = functional.pad(start, (1, 0))
-    for _ in range(width.bit_length()):
+    for _ in range(int(width).bit_length()):
         errors, start = errors + errors.gather(1, start), start.gather(1, start)
     return errors

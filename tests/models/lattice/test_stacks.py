@@ -243,6 +243,7 @@ def test_a_sum_of_lattices_keeps_complements(first, pair):
     x[:, :, pair[1]] += 0.2
     assert (model(x)[..., 0] - lower).diff().min() > -1e-12
     assert worst_drop(model, [1, 0, -1], x[:, 0]) < 1e-12
+    assert audit(model, constraints, DOMAIN).status == "proved"
 
 
 @pytest.mark.parametrize(
