@@ -3,3 +3,8 @@
 defaults:
   - vae
   - override /penalty: latent
+
+experiment:
+  beta: 4.0
+  pairs: 24000
+  restarts: 2  # the one with the lowest reconstruction error on validation pairs is kept

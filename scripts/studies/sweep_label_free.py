@@ -25,6 +25,8 @@ SHORT = [
     "experiment=vae_label_free",
     "experiment.control=false",
     "experiment.pairs=16000",
+    "experiment.beta=1",
+    "experiment.restarts=1",
     "experiment.held_out=2000",
     "trainer.progress=false",
 ]

@@ -20,6 +20,7 @@ from monoreg.training.trainer import Rows
 TaskType = TypeVar("TaskType", bound=Task)
 
 PENALISED, CONTROL = "with the penalty", "no penalty"
+_SEED_STRIDE = 1_000_003  # keeps the restarts of one seed apart from those of the next
 
 
 def build_part(config: DictConfig, group: str, *kinds: type, **sizes: int) -> Any:
@@ -52,26 +53,32 @@ def train_both(
     """Train `make_task(weight)`, then the control `make_task(0)`: each task with its seconds.
 
     Both start from the same weights and see the same batches. `experiment.control=false` leaves
-    out the second. The tasks stay on the trainer's device, to be scored there.
+    out the second. With `experiment.restarts`, each is the best of that many starts by the
+    validation figure "fit", which has no penalty in it. The tasks stay on the trainer's device.
     """
     config = job.config
     trainer = build(config.trainer)
+    restarts = checked_count(config, "restarts") if "restarts" in config.experiment else 1
     plan = [(PENALISED, "", check_number("penalty.weight", config.penalty.weight, zero=True))]
     if config.experiment.control:
         plan.append((CONTROL, "control/", 0.0))
     trained = {}
     for number, (name, prefix, weight) in enumerate(plan):
-        with seeded(config.seed):
-            task = make_task(weight).to(trainer.resolve_device())
-        start = time.perf_counter()
-        trainer.fit(
-            task,
-            data,
-            seed=config.seed,
-            log=lambda figures, at=prefix: job.log({at + k: v for k, v in figures.items()}),
-            checkpoint=job.folder / f"checkpoint-{number}.pt",
-        )
-        trained[name] = task, time.perf_counter() - start
+        start, fitted = time.perf_counter(), []
+        for restart in range(restarts):
+            seed = config.seed + restart * _SEED_STRIDE
+            with seeded(seed):
+                task = make_task(weight).to(trainer.resolve_device())
+            label = prefix + (f"restart {restart}/" if restart else "")
+            kept = trainer.fit(
+                task,
+                data,
+                seed=seed,
+                log=lambda figures, at=label: job.log({at + k: v for k, v in figures.items()}),
+                checkpoint=job.folder / f"checkpoint-{number + 2 * restart}.pt",
+            )
+            fitted.append((kept["fit"], task))
+        trained[name] = min(fitted, key=lambda each: each[0])[1], time.perf_counter() - start
     return trained
 
 

@@ -83,13 +83,24 @@ def test_models_are_attacked_on_the_trainers_device_and_leave_the_global_generat
     def stop(model, *_):
         raise StopIteration(next(model.parameters()).device.type)
 
-    monkeypatch.setattr(Trainer, "fit", lambda *_, **__: None)
+    monkeypatch.setattr(Trainer, "fit", lambda *_, **__: {"fit": 0})
     monkeypatch.setattr(group_cnn, "accuracies", lambda *_: {})
     monkeypatch.setattr(group_cnn, "_detection", stop)
     before = torch.get_rng_state()
     with pytest.raises(StopIteration, match="meta"):
         run("experiment=group_cnn", "data=digits", "trainer.device=meta")
     assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_the_restart_with_the_lowest_reconstruction_error_is_kept(run, monkeypatch):
+    tasks, errors = [], iter([5, 3, 4, 1, 2, 2])
+    monkeypatch.setattr(
+        Trainer, "fit", lambda _, task, *a, **k: tasks.append(task) or {"fit": next(errors)}
+    )
+    outcome = run("experiment=vae_label_free", "experiment.restarts=3", "data.size=16", *SMALL_VAE)
+    starts = [task.model.encoder[0].weight for task in tasks]
+    assert outcome.model is tasks[1].model
+    assert not torch.equal(*starts[:2]) and all(map(torch.equal, starts[:3], starts[3:]))
 
 
 def test_weight_zero_equals_the_control(run):
