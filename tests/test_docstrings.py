@@ -25,4 +25,5 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
     runner, output = doctest.DocTestRunner(optionflags=flags, verbose=False), []
     for test in doctest.DocTestFinder().find(PUBLIC[name], name):
         runner.run(test, out=output.append)
+    assert runner.tries, "the docstring has no example"
     assert not runner.failures, "".join(output)

@@ -2,6 +2,7 @@ import ast
 import subprocess
 import sys
 import tomllib
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -14,32 +15,50 @@ SOURCES = {
     if path.resolve() == path
 }
 
+# Each imports only from those before it.
+_ORDER = """errors arguments atomic moved torch_private spec probing layers constrained graph
+    encoding data penalties checks public training models.assembled models.fitting models.explain
+    models.neural models.lattice models.steered models.trees models.vision models.estimators
+    models.report models.persistence models experiments cli __main__"""
+ORDER = _ORDER.split()
+RUN_LIBRARIES = ("hydra", "omegaconf", "wandb")
+
 
 def imported(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+    tree = ast.parse(path.read_text())
+    run = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CHECKING")]
+    for node in (each for top in run for each in ast.walk(top)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             yield from (f"{'.' * node.level}{node.module}.{alias.name}" for alias in node.names)
 
 
-def tier(name):
-    if name.startswith(
-        ("monoreg.experiments", "monoreg.cli", "monoreg.__main__", "hydra", "omegaconf", "wandb")
-    ):
-        return 2
-    return 1 if name.startswith("monoreg.models") else 0
+def folder(name):
+    """The entry of ORDER that holds a module or a name. `monoreg.audit` is in "public"."""
+    rest = name.removeprefix("monoreg.") + "."
+    holders = [each for each in ORDER if rest.startswith(f"{each}.")]
+    return max(holders, key=len, default="public")
 
 
-def test_imports_go_from_experiments_to_models_to_parts():
+def test_imports_run_one_way():
     wrong = [
         (module, name)
         for path, module in SOURCES.items()
         for name in imported(path)
-        if tier(name) > tier(module) or name.startswith((".", "models.", "conf."))
+        if name.startswith((".", "models.", "conf."))
+        or (name.startswith("monoreg.") and ORDER.index(folder(name)) > ORDER.index(folder(module)))
+        or (name.startswith(RUN_LIBRARIES) and folder(module) not in ("experiments", "cli"))
     ]
-    assert len(SOURCES) > 20
-    assert not wrong
+    # The released path of the program's entry point is the one exception.
+    assert {module for module, _ in wrong} == {"monoreg.experiments.cli"}, wrong
+
+
+def test_every_folder_has_a_place_in_the_order_and_about_a_dozen_files():
+    packages = Counter(module.rpartition(".")[0] for module in SOURCES.values())
+    assert {name for name in packages if folder(name) == "public"} == {"monoreg", "monoreg.conf"}
+    assert {name for name in packages if folder(name) == "models"} == {"monoreg.models"}
+    assert max(packages.values()) <= 14
 
 
 def test_importing_monoreg_loads_nothing_heavy():

@@ -13,7 +13,6 @@ from torch import Tensor
 from monoreg.encoding.columns import exposures
 from monoreg.encoding.encoding import Encoding, find_column, named
 from monoreg.errors import InputError
-from monoreg.models.explain.reference import reference_rows
 from monoreg.models.fitting.fitted import FittedModel
 from monoreg.models.fitting.inputs import (
     as_frame,
@@ -25,6 +24,7 @@ from monoreg.models.fitting.inputs import (
 )
 from monoreg.models.fitting.learner import FitContext, Rows
 from monoreg.models.fitting.objectives import Objective
+from monoreg.models.fitting.reference import reference_rows
 from monoreg.models.fitting.turning import with_turning_points
 
 _REFERENCE_SAMPLE = 100_000

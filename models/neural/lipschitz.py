@@ -10,11 +10,11 @@ from torch.nn import functional
 
 from monoreg.arguments import check_integer, check_number
 from monoreg.errors import InputError
-from monoreg.graph.guarantee import Guarantee
 from monoreg.models.assembled import Assembled
 from monoreg.models.neural.scaling import Rescale
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
+from monoreg.spec.guarantee import Guarantee
 
 
 class LipschitzNetwork(Assembled):

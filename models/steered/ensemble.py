@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from monoreg.arguments import check_integer, check_number
 from monoreg.constrained.head import Head
 from monoreg.constrained.terms import guarantee_of
-from monoreg.graph.guarantee import Guarantee
 from monoreg.models.assembled import Assembled
 from monoreg.models.fitting.learner import FitContext, Learner
 from monoreg.models.steered.features import Features, layout_for
 from monoreg.models.steered.training import DEFAULT_TRAINER, train
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
+from monoreg.spec.guarantee import Guarantee
 from monoreg.training import Trainer
 from monoreg.training.seeding import seeded
 

@@ -13,10 +13,10 @@ from monoreg.constrained.basis import Basis, keypoints_for
 from monoreg.constrained.head import Head
 from monoreg.constrained.terms import Term, free_terms, guarantee_of, terms_for
 from monoreg.errors import InputError
-from monoreg.graph.guarantee import Guarantee
 from monoreg.spec.claims import AnyConstraints
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
+from monoreg.spec.guarantee import Guarantee
 from monoreg.spec.layout import Layout
 
 _SAMPLE_ROWS = 20_000

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 import torch
 
 from monoreg.errors import InputError
-from monoreg.graph.guarantee import Guarantee
 from monoreg.spec.constraints import DIRECTIONS, Constraints
 from monoreg.spec.domain import Domain
+from monoreg.spec.guarantee import Guarantee
 
 _CURVED = ("convex", "concave", "valley", "peak")
 _CONFLICTS = (("convex", "concave"), ("valley", "peak"), ("convex", "peak"), ("concave", "valley"))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from monoreg.graph.activations import Activation
-from monoreg.graph.guarantee import Guarantee
+from monoreg.spec.guarantee import Guarantee
 
 
 @dataclass(eq=False)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from monoreg.errors import InputError
-from monoreg.graph.guarantee import Guarantee
 from monoreg.layers.cache import ContentCache
 from monoreg.layers.fusion import holds_values, is_eager
+from monoreg.spec.guarantee import Guarantee
 
 Model = TypeVar("Model", bound=nn.Module)
 

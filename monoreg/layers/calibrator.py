@@ -9,7 +9,6 @@ from torch import Tensor
 
 from monoreg.arguments import check_integer
 from monoreg.errors import InputError
-from monoreg.graph.guarantee import Guarantee
 from monoreg.layers.arguments import (
     Bounds,
     Directions,
@@ -31,6 +30,7 @@ from monoreg.layers.keypoints import (
 from monoreg.layers.lookups import piecewise_linear
 from monoreg.layers.projections import project_chains, project_valleys
 from monoreg.layers.projections.chains import is_valley
+from monoreg.spec.guarantee import Guarantee
 
 
 class Calibrator(ConstrainedLayer):

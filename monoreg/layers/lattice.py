@@ -10,7 +10,6 @@ from torch import Tensor
 
 from monoreg.arguments import check_integer
 from monoreg.errors import InputError, suggest
-from monoreg.graph.guarantee import Guarantee
 from monoreg.layers.arguments import (
     Bounds,
     Directions,
@@ -22,6 +21,7 @@ from monoreg.layers.base import ConstrainedLayer, trend
 from monoreg.layers.lookups import multilinear, simplex
 from monoreg.layers.projections.grids import grid_edges, project_grid
 from monoreg.layers.projections.pairs import Pair, PairShapes, check_dominance, checked_pairs
+from monoreg.spec.guarantee import Guarantee
 
 INTERPOLATIONS = ("multilinear", "simplex")
 MOST_VERTICES = 2**20

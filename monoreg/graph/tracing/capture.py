@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from monoreg import torch_private
 from monoreg.graph.activations import Activation
 from monoreg.graph.bounds.values import evaluate
-from monoreg.graph.guarantee import Guarantee
 from monoreg.graph.nodes import Free, Graph, Node
 from monoreg.graph.tracing import reductions  # noqa: F401  (registers all the rules)
 from monoreg.graph.tracing.free import follow
@@ -22,6 +21,7 @@ from monoreg.graph.tracing.modules import guaranteed_parts, intercepted, is_leaf
 from monoreg.graph.tracing.rules import gathered, indices, joint_indices, require
 from monoreg.graph.tracing.tracer import Recording, Tracer, Unsupported
 from monoreg.probing.probe import Probe
+from monoreg.spec.guarantee import Guarantee
 from monoreg.torch_private import tree_flatten, tree_unflatten
 
 
