@@ -8,11 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from monoreg.arguments import check_integer, check_number
-from monoreg.constrained.head import Head
+from monoreg.constrained.head import Head, affine
 from monoreg.constrained.terms import guarantee_of
 from monoreg.models.assembled import Assembled
 from monoreg.models.fitting.learner import FitContext, Learner
 from monoreg.models.steered.features import Features, layout_for
+from monoreg.models.steered.scales import Factors
 from monoreg.models.steered.training import DEFAULT_TRAINER, train
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
@@ -22,8 +23,7 @@ from monoreg.training.seeding import seeded
 
 _SAMPLE_ROWS = 30_000
 _CHUNK_ROWS = 1024  # All members' units for this many rows stay in the processor's cache.
-_DETAIL = 1.0  # The largest scale of single ramps and indicators, next to a column's total.
-_LINEAR = 0.3
+_MANY_ROWS = 40_000  # From here on, fewer and wider members make better use of the time.
 
 
 class SteeredEnsemble(Assembled, Learner):
@@ -37,6 +37,7 @@ class SteeredEnsemble(Assembled, Learner):
     Args:
         data: Training rows, which place the ramps.
         members, width, head: The number of networks, and the units in a free and a monotone layer.
+            On 40,000 rows or more, an estimator's default is 3 members of width 96.
         dropout: Of the first free layer, for a target that is all noise. It falls with the loss.
         shrinkage: A factor on the weight decay.
         layout: The sizes that were read from `data`. Only saved models need it.
@@ -53,8 +54,6 @@ class SteeredEnsemble(Assembled, Learner):
     level_codes = True
     stateless_forward = True  # so estimators may call it in inference mode
     trainer: ClassVar[Trainer] = DEFAULT_TRAINER
-    groups: Tensor
-    largest: Tensor
 
     def __init__(
         self,
@@ -91,12 +90,6 @@ class SteeredEnsemble(Assembled, Learner):
             self.features.place(sample)
         groups, free = self.features.groups(), self.features.free_width
         is_detail = groups % 2 == 1
-        self.register_buffer("groups", groups, persistent=False)
-        self.register_buffer("largest", torch.where(is_detail, _DETAIL, 1.0))
-        # Logs of the scales of each group of features in the layers and in the linear term, and
-        # of the second free layer, the steering and the head.
-        self.feature_scales = nn.Parameter(torch.zeros(2, 2 * len(domain)))
-        self.layer_scales = nn.Parameter(torch.zeros(3))
 
         def uniform(rows: int, columns: int, limit: Tensor | float) -> nn.Parameter:
             return nn.Parameter((2 * torch.rand(members, rows, columns) - 1) * limit)
@@ -128,9 +121,11 @@ class SteeredEnsemble(Assembled, Learner):
             effects=[j for j, each in enumerate(inputs) if each.kind == "effect"],
         )
         given = {"data": sample, "outputs": context.objective.width, "layout": layout}
+        if len(context.train.y) >= _MANY_ROWS:
+            given |= {"members": 3, "width": 96}
         with seeded(context.seed):
             network = cls(context.constraints, context.domain, **given | options)
-        train(network, context)
+        train(network, context, sample)
         return network
 
     def forward(self, x: Tensor) -> Tensor:
@@ -139,31 +134,41 @@ class SteeredEnsemble(Assembled, Learner):
         return self.each_member(self.features(x.T).to(self.first.dtype)).mean(0).T
 
     def each_member(
-        self,
-        features: Tensor,
-        scales: tuple[Tensor, Tensor] | None = None,
-        dropout: Tensor | None = None,
+        self, features: Tensor, factors: Factors | None = None, dropout: Tensor | None = None
     ) -> Tensor:
         """(members, outputs, rows) from (features, rows), or from (members, features, rows).
 
-        Args:
-            scales: In place of `feature_scales` and `layer_scales`.
-            dropout: Factors for the first layer's units.
+        Training gives `factors`, and `dropout` to multiply the first layer's units.
         """
-        of_features, of_layers = scales or (self.feature_scales, self.layer_scales)
-        in_layers, in_linear = of_features.exp().index_select(1, self.groups) * self.largest
-        second, steer, head = of_layers.exp()
-        sizes = [self.features.free_width, self.features.constrained.width]
-        free, constrained = (features * in_layers[:, None]).split(sizes, -2)
-        free = free.expand(len(self.first), -1, -1)
-        units = torch.baddbmm(self.first_bias, self.first, free).relu_()
+        second, steer, inputs = self.second, self.steer, features
+        linear = torch.cat([self.free_linear, self.constrained_linear.abs()], 2)
+        if factors is not None:
+            second, steer = second * factors.second, steer * factors.steer
+            inputs, linear = features * factors.in_layers[:, None], linear * factors.in_linear
+        free, constrained = inputs.split([self.features.free_width, self.head.basis.width], -2)
+        units = affine(self.first_bias, self.first, free).relu_()
         if dropout is not None:
             units = units * dropout
-        units = torch.baddbmm(self.second_bias, self.second * second, units).relu_() + units
-        outputs = self.head(constrained, torch.baddbmm(self.steer_bias, self.steer * steer, units))
-        linear = torch.cat([self.free_linear, self.constrained_linear.abs()], 2)
-        features = features.expand(len(linear), -1, -1)
-        return torch.baddbmm(outputs * head, linear * in_linear, features, alpha=_LINEAR)
+        units = torch.baddbmm(self.second_bias, second, units).relu_() + units
+        outputs = self.head(constrained, torch.baddbmm(self.steer_bias, steer, units))
+        return affine(outputs if factors is None else outputs * factors.head, linear, features)
+
+    @torch.no_grad()
+    def absorb(self, factors: Factors) -> None:
+        """Multiply the weights, so that the model gives without `factors` what it gave with them."""
+        free, head = self.features.free_width, self.head
+        for weight, factor in (
+            (self.first, factors.in_layers[:free]),
+            (head.weight[..., : head.basis.width], factors.in_layers[free:]),
+            (self.free_linear, factors.in_linear[:free]),
+            (self.constrained_linear, factors.in_linear[free:]),
+            (self.second, factors.second),
+            (self.steer, factors.steer),
+            (head.weight[..., -head.outputs :], factors.head),
+            (self.steer[:, -head.outputs :], factors.head),
+            (self.steer_bias[:, -head.outputs :], factors.head),
+        ):
+            weight.mul_(factor)
 
     def guarantee(self) -> Guarantee:
         """What the audit may rely on. No weight can break it, but a foreign state dict could."""
@@ -174,7 +179,6 @@ class SteeredEnsemble(Assembled, Learner):
             self.head.basis is self.features.constrained
             and self.head.keeps_shapes()
             and constrained.isdisjoint(free)
-            and bool((self.largest >= 0).all())
             and all(weight.isfinite().all() for weight in self.parameters())
         )
         each = [terms if sound else ()] * self.head.outputs

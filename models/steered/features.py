@@ -83,6 +83,12 @@ class Features(nn.Module):
         indicators = 2 * self.texts + (self.texts.bincount()[self.texts] > 1)
         return torch.cat([of(self.free), indicators, of(self.constrained)])
 
+    def is_ramp(self) -> Tensor:
+        """Which features are one of a number's many ramps."""
+        is_ramp = self.groups() % 2 == 1
+        is_ramp[self.free.width : self.free_width] = False
+        return is_ramp
+
 
 def layout_for(
     sample: Tensor,

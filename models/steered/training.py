@@ -13,6 +13,7 @@ from torch.utils.data import TensorDataset
 from monoreg.models.fitting.learner import FitContext, Rows
 from monoreg.models.steered.folds import Folds
 from monoreg.models.steered.muon import Muon
+from monoreg.models.steered.scales import Scales
 from monoreg.training import Task, Trainer
 
 if TYPE_CHECKING:
@@ -26,19 +27,22 @@ _STEPS_PER_ROOT_ROW = 16.0
 _FEWEST_STEPS, _ROUNDS, _WARM_UP = 500, 20, 20
 _CHUNK_ROWS = 1024
 # The scales take a step after every few of the weights. Left alone, they drift back up to 1.
-_SCALES_EVERY, _SCALES_LR, _LAYER_SCALES_LR, _DRIFT, _LEAST_LOG_SCALE = 4, 0.08, 0.024, 0.1, -5.0
+_SCALES_EVERY, _SCALES_LR, _LAYER_SCALES_LR, _DRIFT = 4, 0.08, 0.024, 0.1
+_LARGER_BATCHES = (1500, 8000, 100_000)  # The batch doubles at each of these numbers of rows.
 _MUON = ("first", "second", "steer")
 
 
-def train(network: SteeredEnsemble, context: FitContext) -> None:
+def train(network: SteeredEnsemble, context: FitContext, sample: Tensor) -> None:
     """Fit the weights, and note `best_step` and `validation_outputs` on the network."""
     folds = Folds.of(context, len(network.first))
     trainer = _sized(context.trainer or DEFAULT_TRAINER, len(folds.fold))
     data = TensorDataset(*folds.rows, folds.fold)
-    task = OutOfFold(network, context, folds.held, min(trainer.batch_size, len(data)))
+    scales = Scales(network.features, sample)
+    task = OutOfFold(network, scales, context, folds.held, min(trainer.batch_size, len(data)))
     kept = trainer.fit(
         task, data, seed=context.seed, log=context.log, checkpoint=context.checkpoint
     )
+    network.absorb(scales())
     vars(network)["best_step"] = int(kept["step"])
     if len(fold := folds.fold[len(context.train.y) :]):
         outputs = torch.empty(len(fold), context.objective.width)
@@ -53,7 +57,7 @@ def _sized(trainer: Trainer, rows: int) -> Trainer:
     """Fills in, from the number of rows, the settings that were left at their defaults."""
     batch = trainer.batch_size
     if batch == DEFAULT_TRAINER.batch_size:
-        batch *= 1 if rows < 5000 else 2 if rows < 100_000 else 4
+        batch *= 2 ** sum(rows >= least for least in _LARGER_BATCHES)
     planned = max(_STEPS_PER_ROOT_ROW * math.sqrt(rows * 128 / batch), _FEWEST_STEPS)
     steps = min(trainer.max_steps or max(round(planned), trainer.min_steps),
                 max(trainer.epochs * math.ceil(rows / batch), trainer.min_steps))  # fmt: skip
@@ -72,11 +76,16 @@ class OutOfFold(Task):
     noise: Tensor
 
     def __init__(
-        self, network: SteeredEnsemble, context: FitContext, held: Rows | None, batch_size: int
+        self,
+        network: SteeredEnsemble,
+        scales: Scales,
+        context: FitContext,
+        held: Rows | None,
+        batch_size: int,
     ) -> None:
         super().__init__()
         self.network, self.context, self.held, self.batch_size = network, context, held, batch_size
-        self.step = 0
+        self.scales, self.step = scales, 0
         # Drawing a dropout mask takes as long as a step, so masks are cut from one long one.
         members, width, _ = network.first.shape
         generator = torch.Generator().manual_seed(context.seed)
@@ -92,9 +101,9 @@ class OutOfFold(Task):
         members, width, _ = network.first.shape
         start = self.step * 7919 % (len(self.noise) // 2)
         dropout = self.noise[start : start + members * width * len(x)].view(members, width, -1)
-        scales = network.feature_scales, network.layer_scales
-        fixed = scales[0].detach(), scales[1].detach()
-        outputs = network.each_member(network.features(x.T), fixed, dropout)
+        with torch.no_grad():
+            factors = self.scales()
+        outputs = network.each_member(network.features(x.T), factors, dropout)
         weight = weight * (fold != torch.arange(members, device=fold.device)[:, None])
         loss = (self.context.objective(outputs.mT, y) * weight).sum() / (members * self.batch_size)
         if self.held is not None and self.step > _WARM_UP // 2 and self.step % _SCALES_EVERY == 0:
@@ -102,9 +111,10 @@ class OutOfFold(Task):
             first = self.step // _SCALES_EVERY * size
             held = self._held_loss(torch.arange(first, first + min(size, stop)) % stop)
             # A term that is 0, and whose gradient is that of the held-out loss.
+            scales = list(self.scales.parameters())
             gradients = torch.autograd.grad(held / (members * size), scales)
-            for scale, value, gradient in zip(scales, fixed, gradients, strict=True):
-                loss = loss + ((scale - value) * gradient).sum()
+            for scale, gradient in zip(scales, gradients, strict=True):
+                loss = loss + ((scale - scale.detach()) * gradient).sum()
         return {"loss": loss}
 
     def validate(self) -> dict[str, float]:
@@ -116,11 +126,15 @@ class OutOfFold(Task):
         return {"loss": loss}
 
     def _validation_loss(self) -> float:
-        if self.held is None or self.context.validation_given:
-            x, y, weight = (each.to(self.noise.device) for each in self.context.validation)
-            return float(self.context.objective.mean(self.network(x), y, weight))
-        chunks = torch.arange(self.held.y.shape[1]).split(_CHUNK_ROWS // 4)
-        return float(sum(map(self._held_loss, chunks)) / self.held.weight.sum())
+        if self.held is not None and not self.context.validation_given:
+            chunks = torch.arange(self.held.y.shape[1]).split(_CHUNK_ROWS // 4)
+            return float(sum(map(self._held_loss, chunks)) / self.held.weight.sum())
+        total, rows = 0.0, self.context.validation
+        for chunk in zip(*(each.split(_CHUNK_ROWS) for each in rows), strict=True):
+            x, y, weight = (each.to(self.noise.device) for each in chunk)
+            outputs = self.network.each_member(self.network.features(x.T), self.scales())
+            total += float(self.context.objective(outputs.mean(0).T, y) @ weight)
+        return total / float(rows.weight.sum())
 
     def optimizer(self, lr: float, weight_decay: float) -> torch.optim.Optimizer:
         network = self.network
@@ -128,8 +142,8 @@ class OutOfFold(Task):
         named = dict(network.named_parameters())
         of_scales = {"weight_decay": 0.0, "betas": (0.8, 0.98)}
         groups = [
-            {"params": [named.pop("feature_scales")], "lr": _SCALES_LR, **of_scales},
-            {"params": [named.pop("layer_scales")], "lr": _LAYER_SCALES_LR, **of_scales},
+            {"params": [self.scales.of_features], "lr": _SCALES_LR, **of_scales},
+            {"params": [self.scales.of_layers], "lr": _LAYER_SCALES_LR, **of_scales},
             {"params": [named.pop(name) for name in _MUON], "orthogonal": True},
             {"params": [named.pop(n) for n in list(named) if "bias" in n], "weight_decay": 0.0},
             {"params": list(named.values())},
@@ -150,7 +164,8 @@ class OutOfFold(Task):
         assert self.held is not None
         x, y, weight = (each[:, columns].to(self.noise.device) for each in self.held)
         features = self.network.features(x.flatten(0, 1).T).unflatten(1, y.shape).transpose(0, 1)
-        return (self.context.objective(self.network.each_member(features).mT, y) * weight).sum()
+        outputs = self.network.each_member(features, self.scales())
+        return (self.context.objective(outputs.mT, y) * weight).sum()
 
     def _warm_up(self, optimizer: torch.optim.Optimizer) -> None:
         for group in optimizer.param_groups:
@@ -162,7 +177,5 @@ class OutOfFold(Task):
         network = self.network
         for weight in (network.head.weight, network.constrained_linear):
             weight.clamp_(min=1e-8)  # At exactly 0, `abs` would pass no gradient.
-        if network.feature_scales.grad is not None:
-            drift = _DRIFT * optimizer.param_groups[0]["lr"]
-            network.feature_scales.add_(drift).clamp_(_LEAST_LOG_SCALE, 0)
-            network.layer_scales.clamp_(_LEAST_LOG_SCALE, 0)
+        if self.scales.of_features.grad is not None:
+            self.scales.project(_DRIFT * optimizer.param_groups[0]["lr"])

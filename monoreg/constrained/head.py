@@ -44,7 +44,7 @@ class Head(nn.Module):
         weight = self.weight.abs() * self.signs
         first, second, readout = weight.split([self.basis.width, hidden, outputs], 2)
         bias, next_bias, gate, offset = steering.split([hidden, hidden, hidden, outputs], 1)
-        units = torch.baddbmm(bias, first, features.expand(len(weight), -1, -1)).relu_()
+        units = affine(bias, first, features).relu_()
         units = torch.baddbmm(next_bias, second, units).relu_() + units
         return torch.baddbmm(offset, readout.mT, units * gate.sigmoid())
 
@@ -67,3 +67,10 @@ class Head(nn.Module):
         is_curved = torch.where(unit > 0, 1 in curvatures, -1 in curvatures)
         second = unit * unit.T * ((unit == unit.T) | ~is_curved.T)
         return torch.cat([first, second, unit.expand(-1, self.outputs)], 1)
+
+
+def affine(bias: Tensor, weight: Tensor, x: Tensor) -> Tensor:
+    """`bias + weight @ x` for each member. An `x` that they all share takes one large product."""
+    if x.ndim == 3:
+        return torch.baddbmm(bias, weight, x)
+    return (weight.flatten(0, 1) @ x).unflatten(0, weight.shape[:2]) + bias
