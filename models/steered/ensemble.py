@@ -155,7 +155,7 @@ class SteeredEnsemble(Assembled, Learner):
 
     @torch.no_grad()
     def absorb(self, factors: Factors) -> None:
-        """Multiply the weights, so that the model gives without `factors` what it gave with them."""
+        """Multiply the weights, so that the model no longer needs `factors`."""
         free, head = self.features.free_width, self.head
         for weight, factor in (
             (self.first, factors.in_layers[:free]),

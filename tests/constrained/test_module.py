@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from monoreg import Constrained, Constraints, Domain, InputError
+from monoreg import Constrained, Constraints, Domain, InputError, audit
 
 BOX = Domain([0, -1, 0, 10], [1, 1, 5, 20])
 
@@ -113,6 +113,17 @@ def test_it_learns_interactions_and_turning_points(shapes, target):
         loss.backward()
         optimizer.step()
     assert loss < 0.02 * y.var()
+
+
+def test_the_audit_proves_it_whatever_the_backbone_is():
+    model, x = shop_model()
+    verdict = audit(scrambled(model), model.constraints, model.domain, data=x)
+    assert (verdict.status, verdict.everywhere) == ("proved", True)
+    assert audit(model, Constraints(increasing=["price"]), model.domain).status == "refuted"
+    shapes = Constraints(decreasing=[0], convex=[0], concave=[1], valley=[2], peak=[3])
+    model = Constrained(backbone(), shapes, BOX, width=8)
+    assert audit(model, shapes, BOX).status == "proved"
+    assert audit(model, Constraints([], [0]), BOX, transform=torch.sigmoid).status == "proved"
 
 
 def test_the_backbone_sees_constants_and_further_arguments():

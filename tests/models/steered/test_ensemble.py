@@ -8,6 +8,7 @@ import torch
 
 from monoreg import Constraints, Domain, InputError, audit
 from monoreg.models import MonotoneClassifier, MonotoneRegressor, SteeredEnsemble, load, save
+from monoreg.models.steered.scales import Factors
 
 SMALL = partial(SteeredEnsemble, members=3, width=16, head=8)
 BRIEF = replace(SteeredEnsemble.trainer, max_steps=40)
@@ -51,15 +52,27 @@ def test_it_learns_interactions_of_free_and_constrained_columns():
     assert model.audit().status == "proved"
 
 
-def test_held_out_rows_scale_down_columns_that_only_fit_noise():
+def test_held_out_rows_scale_down_columns_that_only_fit_noise(monkeypatch):
+    absorb, factors = SteeredEnsemble.absorb, []
+    monkeypatch.setattr(SteeredEnsemble, "absorb", lambda s, f: (factors.append(f), absorb(s, f)))
     random = np.random.default_rng(0)
     x = random.random((300, 8))
     y = np.sin(12 * x[:, 1]) + random.normal(0, 0.5, 300)
     trainer = replace(BRIEF, max_steps=200, validate_every=200)
     network = MonotoneRegressor(model=SMALL, trainer=trainer, random_state=0).fit(x, y).network_
-    ramps = network.feature_scales[0, 1::2].exp()
-    assert ramps.argmax() == 1
-    assert ramps.median() < 0.6 * ramps[1]
+    scales, groups = factors[0].in_layers, network.features.groups()
+    assert scales[groups > 3].mean() < 0.7 * scales[groups == 3].mean()
+
+
+def test_absorbing_factors_keeps_the_outputs():
+    model = SMALL(Constraints([0], [2]), Domain([0] * 4, [1] * 4), outputs=2)
+    for weight in model.parameters():
+        weight.data.normal_(0, 0.3)
+    features = model.features(torch.rand(4, 9))
+    factors = Factors(*torch.rand(2, len(features)), *torch.rand(3))
+    expected = model.each_member(features, factors)
+    model.absorb(factors)
+    torch.testing.assert_close(model.each_member(features), expected)
 
 
 def test_it_is_the_default_and_survives_saving(tmp_path):
