@@ -1,7 +1,7 @@
 _target_: monoreg.models.SteeredEnsemble
 _partial_: true
-members: 8
-width: 48
+members: null
+width: null
 head: 24
-dropout: 0.25
+dropout: 0.4
 shrinkage: 1.0

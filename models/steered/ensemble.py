@@ -14,7 +14,7 @@ from monoreg.models.assembled import Assembled
 from monoreg.models.fitting.learner import FitContext, Learner
 from monoreg.models.steered.features import Features, layout_for
 from monoreg.models.steered.scales import Factors
-from monoreg.models.steered.training import DEFAULT_TRAINER, train
+from monoreg.models.steered.training import DEFAULT_TRAINER, information, train
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
 from monoreg.spec.guarantee import Guarantee
@@ -23,7 +23,8 @@ from monoreg.training.seeding import seeded
 
 _SAMPLE_ROWS = 30_000
 _CHUNK_ROWS = 1024  # All members' units for this many rows stay in the processor's cache.
-_MANY_ROWS = 40_000  # From here on, fewer and wider members make better use of the time.
+# Members and their width. With many rows, fewer and wider ones make better use of the time.
+_SMALL, _LARGE, _MANY_ROWS = (8, 48), (3, 96), 40_000
 
 
 class SteeredEnsemble(Assembled, Learner):
@@ -37,7 +38,7 @@ class SteeredEnsemble(Assembled, Learner):
     Args:
         data: Training rows, which place the ramps.
         members, width, head: The number of networks, and the units in a free and a monotone layer.
-            On 40,000 rows or more, an estimator's default is 3 members of width 96.
+            By default 8 members of width 48, or 3 of width 96 from 40,000 training rows on.
         dropout: Of the first free layer, for a target that is all noise. It falls with the loss.
         shrinkage: A factor on the weight decay.
         layout: The sizes that were read from `data`. Only saved models need it.
@@ -62,10 +63,10 @@ class SteeredEnsemble(Assembled, Learner):
         *,
         data: Tensor | None = None,
         outputs: int = 1,
-        members: int = 8,
-        width: int = 48,
+        members: int | None = None,
+        width: int | None = None,
         head: int = 24,
-        dropout: float = 0.25,
+        dropout: float = 0.4,
         shrinkage: float = 1.0,
         layout: Mapping[str, Any] | None = None,
     ) -> None:
@@ -74,6 +75,11 @@ class SteeredEnsemble(Assembled, Learner):
         if layout is None:
             sample = domain.uniform(1000) if sample is None else sample
             layout = layout_for(sample, len(sample), directions, {}, ())
+        usual = _LARGE if layout["rows"] >= _MANY_ROWS else _SMALL
+        members, width = (
+            usual[0] if members is None else members,
+            usual[1] if width is None else width,
+        )
         super().__init__(
             constraints=constraints,
             domain=domain,
@@ -115,14 +121,12 @@ class SteeredEnsemble(Assembled, Learner):
             sample = sample[torch.randperm(len(sample), generator=generator)[:_SAMPLE_ROWS]]
         layout = layout_for(
             sample,
-            len(context.train.y),
+            round(len(context.train.y) * information(context)),
             context.constraints.directions(context.domain),
             unseen={j: int(each.high) for j, each in enumerate(inputs) if each.kind == "code"},
             effects=[j for j, each in enumerate(inputs) if each.kind == "effect"],
         )
         given = {"data": sample, "outputs": context.objective.width, "layout": layout}
-        if len(context.train.y) >= _MANY_ROWS:
-            given |= {"members": 3, "width": 96}
         with seeded(context.seed):
             network = cls(context.constraints, context.domain, **given | options)
         train(network, context, sample)

@@ -10,11 +10,13 @@ from torch import Tensor, nn
 from monoreg.constrained.basis import Basis, keypoints_for
 from monoreg.constrained.terms import Term
 
-_PIECES_PER_ROOT_ROW = 0.35
-_FEWEST_PIECES, _MOST_PIECES = 8, 64
+# Pieces grow with the root of the rows in a small table, and in proportion beyond that.
+_PIECES_PER_ROOT_ROW, _SMALL_TABLE, _ROWS_PER_PIECE = 0.35, 2500, 60
+_FEWEST_PIECES, _MOST_PIECES = 8, 128
 _MOST_CONSTRAINED_PIECES, _MOST_EFFECT_PIECES = 24, 4
 _MOST_LEVELS, _FEWEST_LEVEL_ROWS = 64, 5
-_MOST_FEATURES = 1000  # A wider table gets fewer pieces and levels for each column.
+# A table with more features than this gets fewer pieces and levels for each column.
+_MOST_FEATURES, _FEWEST_IN_WIDE_TABLE = 700, 4
 
 
 class Features(nn.Module):
@@ -101,7 +103,8 @@ def layout_for(
 
     `unseen` gives, for each input that holds level codes, the code of an unseen level.
     """
-    pieces = int(np.clip(_PIECES_PER_ROOT_ROW * rows**0.5, _FEWEST_PIECES, _MOST_PIECES))
+    supported = max(_PIECES_PER_ROOT_ROW * rows**0.5, (rows - _SMALL_TABLE) / _ROWS_PER_PIECE)
+    pieces = int(np.clip(supported, _FEWEST_PIECES, _MOST_PIECES))
     wanted = []
     for j, values in enumerate(sample.T.numpy()):
         if j in unseen:
@@ -114,10 +117,11 @@ def layout_for(
             # A constrained input keeps a piece even if it is constant, so that it is proved.
             wanted.append(max(min(most, len(np.unique(values)) - 1), abs(directions[j])))
     limit = max(wanted)
-    while limit > 1 and np.minimum(wanted, limit).sum() > _MOST_FEATURES:
+    while limit > _FEWEST_IN_WIDE_TABLE and np.minimum(wanted, limit).sum() > _MOST_FEATURES:
         limit -= 1
     sizes = [(j, min(count, limit)) for j, count in enumerate(wanted) if count]
     return {
+        "rows": rows,
         "numbers": [[j, count] for j, count in sizes if j not in unseen],
         "texts": [[j, count, unseen[j]] for j, count in sizes if j in unseen],
     }

@@ -9,7 +9,6 @@ from monoreg.models.steered.features import Features
 
 _LINEAR = 0.3  # The linear term learns more slowly than the layers.
 _LEAST_LOG = -5.0
-_MOST_GAIN = 3.0
 
 
 class Factors(NamedTuple):
@@ -26,20 +25,21 @@ class Scales(nn.Module):
     """The logs of the `Factors`. A column has one for its total, and one for its single pieces.
 
     Args:
-        sample: Training rows. A ramp that few of them climb, as in a thin tail, gets more gain.
+        sample: Training rows. A ramp that few of them climb, as in a thin tail, gets more gain,
+            up to `most_gain`.
     """
 
     groups: Tensor
     gain: Tensor
 
-    def __init__(self, features: Features, sample: Tensor) -> None:
+    def __init__(self, features: Features, sample: Tensor, most_gain: float) -> None:
         super().__init__()
         groups = features.groups()
         self.of_features = nn.Parameter(torch.zeros(2, 2 * sample.shape[1]))
         self.of_layers = nn.Parameter(torch.zeros(3))
         values = features(sample.T)
-        balance = 2 * values.std(1, correction=0) / (values.amax(1) - values.amin(1))
-        gain = torch.where(features.is_ramp(), (1 / balance).nan_to_num(1).clamp(1, _MOST_GAIN), 1)
+        balance = 2 * values.square().mean(1).sqrt() / (values.amax(1) - values.amin(1))
+        gain = torch.where(features.is_ramp(), (1 / balance).nan_to_num(1).clamp(1, most_gain), 1)
         self.register_buffer("groups", groups, persistent=False)
         self.register_buffer("gain", torch.stack([torch.ones_like(gain), _LINEAR * gain]))
 

@@ -26,18 +26,20 @@ DEFAULT_TRAINER = Trainer(
 _STEPS_PER_ROOT_ROW = 16.0
 _FEWEST_STEPS, _ROUNDS, _WARM_UP = 500, 20, 20
 _CHUNK_ROWS = 1024
+_USUAL_DISPERSION, _RARE = 3.0, 0.1
+_MOST_GAIN = {False: 3.0, True: 6.0}  # Under a log link, thin tails hold much of the total.
 # The scales take a step after every few of the weights. Left alone, they drift back up to 1.
-_SCALES_EVERY, _SCALES_LR, _LAYER_SCALES_LR, _DRIFT = 4, 0.08, 0.024, 0.1
-_LARGER_BATCHES = (1500, 8000, 100_000)  # The batch doubles at each of these numbers of rows.
+_SCALES_EVERY, _SCALES_LR, _LAYER_SCALES_LR, _DRIFT = 3, 0.08, 0.024, 0.06
+_LARGER_BATCHES = (5000, 12_000, 100_000)  # The batch doubles at each of these numbers of rows.
 _MUON = ("first", "second", "steer")
 
 
 def train(network: SteeredEnsemble, context: FitContext, sample: Tensor) -> None:
     """Fit the weights, and note `best_step` and `validation_outputs` on the network."""
     folds = Folds.of(context, len(network.first))
-    trainer = _sized(context.trainer or DEFAULT_TRAINER, len(folds.fold))
+    trainer = _sized(context.trainer or DEFAULT_TRAINER, len(folds.fold), information(context))
     data = TensorDataset(*folds.rows, folds.fold)
-    scales = Scales(network.features, sample)
+    scales = Scales(network.features, sample, _MOST_GAIN[context.objective.link_name == "log"])
     task = OutOfFold(network, scales, context, folds.held, min(trainer.batch_size, len(data)))
     kept = trainer.fit(
         task, data, seed=context.seed, log=context.log, checkpoint=context.checkpoint
@@ -53,12 +55,21 @@ def train(network: SteeredEnsemble, context: FitContext, sample: Tensor) -> None
         vars(network)["validation_outputs"] = outputs
 
 
-def _sized(trainer: Trainer, rows: int) -> Trainer:
+def information(context: FitContext) -> float:
+    """What a row is worth next to an ordinary one: less if the target counts rare events."""
+    if context.objective.link_name != "log":
+        return 1.0
+    _, y, weight = context.train
+    return 1 / max(1.0, float((weight * (y - 1)).square().mean()) - _USUAL_DISPERSION)
+
+
+def _sized(trainer: Trainer, rows: int, worth: float) -> Trainer:
     """Fills in, from the number of rows, the settings that were left at their defaults."""
     batch = trainer.batch_size
     if batch == DEFAULT_TRAINER.batch_size:
         batch *= 2 ** sum(rows >= least for least in _LARGER_BATCHES)
-    planned = max(_STEPS_PER_ROOT_ROW * math.sqrt(rows * 128 / batch), _FEWEST_STEPS)
+        batch *= 2 if worth < _RARE and rows >= _LARGER_BATCHES[0] else 1
+    planned = max(_STEPS_PER_ROOT_ROW * math.sqrt(worth * rows * 128 / batch), _FEWEST_STEPS)
     steps = min(trainer.max_steps or max(round(planned), trainer.min_steps),
                 max(trainer.epochs * math.ceil(rows / batch), trainer.min_steps))  # fmt: skip
     every = trainer.validate_every or math.ceil(steps / _ROUNDS)

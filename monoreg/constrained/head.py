@@ -7,7 +7,7 @@ from monoreg.constrained.basis import Basis
 
 
 class Head(nn.Module):
-    """Two layers and a readout with non-negative weights, for each of `members` networks.
+    """Two layers and a readout with non-negative weights, for one network or `members` of them.
 
     Half of the units are convex, `relu(h)`, and half concave, `-relu(-h)`. The steering gives both
     layers' biases, a positive gate on each unit, and a term added to each output. A convex or
@@ -19,34 +19,36 @@ class Head(nn.Module):
 
     signs: Tensor
 
-    def __init__(self, basis: Basis, hidden: int, outputs: int, members: int = 1) -> None:
+    def __init__(self, basis: Basis, hidden: int, outputs: int, *members: int) -> None:
         super().__init__()
         self.basis, self.hidden, self.outputs = basis, hidden, outputs
         self.steering_width = 3 * hidden + outputs
         self.register_buffer("signs", self._signs(), persistent=False)
         # Each unit starts out reading one term, and little of the others.
         terms = max(1, len(basis.terms))
-        own = basis.owners == torch.randint(terms, (members, hidden, 1))
+        own = basis.owners == torch.randint(terms, (*members, hidden, 1))
         pieces = torch.tensor(basis.counts)[basis.owners]
         size = torch.where(torch.arange(basis.width) < basis.totals, 1.0, 1 / pieces)
         limits = [
             torch.where(own, 1.0, 0.5 / terms) * size,
-            torch.full((members, hidden, hidden), 2 / hidden),
-            torch.full((members, hidden, outputs), 2 / hidden),
+            torch.full((*members, hidden, hidden), 2 / hidden),
+            torch.full((*members, hidden, outputs), 2 / hidden),
         ]
-        self.weight = nn.Parameter(torch.cat(limits, 2))
+        self.weight = nn.Parameter(torch.cat(limits, -1))
         with torch.no_grad():
             self.weight.mul_(torch.empty_like(self.weight).uniform_(0.01, 1))
 
     def forward(self, features: Tensor, steering: Tensor) -> Tensor:
-        """Basis outputs and (members, `steering_width`, rows) -> (members, outputs, rows)."""
+        """Basis outputs and (*members, `steering_width`, rows) -> (*members, outputs, rows)."""
         hidden, outputs = self.hidden, self.outputs
         weight = self.weight.abs() * self.signs
-        first, second, readout = weight.split([self.basis.width, hidden, outputs], 2)
-        bias, next_bias, gate, offset = steering.split([hidden, hidden, hidden, outputs], 1)
+        first, second, readout = weight.split_with_sizes([self.basis.width, hidden, outputs], -1)
+        bias, next_bias, gate, offset = steering.split_with_sizes(
+            [hidden, hidden, hidden, outputs], -2
+        )
         units = affine(bias, first, features).relu_()
-        units = torch.baddbmm(next_bias, second, units).relu_() + units
-        return torch.baddbmm(offset, readout.mT, units * gate.sigmoid())
+        units = affine(next_bias, second, units).relu_() + units
+        return affine(offset, readout.mT, units * gate.sigmoid())
 
     def keeps_shapes(self) -> bool:
         """Whether the present weights and buffers give the output the shapes of the terms."""
@@ -71,6 +73,8 @@ class Head(nn.Module):
 
 def affine(bias: Tensor, weight: Tensor, x: Tensor) -> Tensor:
     """`bias + weight @ x` for each member. An `x` that they all share takes one large product."""
+    if weight.ndim == 2:
+        return torch.addmm(bias, weight, x)
     if x.ndim == 3:
         return torch.baddbmm(bias, weight, x)
     return (weight.flatten(0, 1) @ x).unflatten(0, weight.shape[:2]) + bias

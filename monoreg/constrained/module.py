@@ -131,6 +131,8 @@ class Constrained(nn.Module):
 
     def _separate(self, x: Any) -> tuple[Tensor, Any]:
         """The constrained features (columns, rows), and the input without them."""
+        if isinstance(x, Tensor) and self._is_usual_table(x):
+            return x.T.index_select(0, self.selected), self.constants.where(self.is_hidden, x)
         if not isinstance(x, Tensor | Mapping):
             raise InputError(f"Expected the batch as {self.layout}, not {type(x).__name__}.")
         tensors, parts = self.layout.tensors(x), []
@@ -147,14 +149,19 @@ class Constrained(nn.Module):
         features = parts[0] if len(parts) == 1 else torch.cat(parts)
         return features, rest if self.layout.is_dict else rest[None]
 
+    def _is_usual_table(self, x: Tensor) -> bool:
+        """Such an input needs no reshaping, whose cost shows in a small model's step."""
+        like = self.constants
+        return self.domain.layout is None and x.shape[1:] == like.shape and x.dtype == like.dtype
+
     def _evaluate(self, features: Tensor, steering: Tensor) -> Tensor:
-        dtype, steered = steering.dtype, self.steer(steering).T[None]
-        if len(self.heads) == 1:
-            head = self.heads[0]
-            return head(head.basis(features).to(dtype), steered).squeeze(0).T
-        pairs = zip(self.heads, steered.chunk(len(self.heads), 1), strict=True)
-        outputs = [head(head.basis(features).to(dtype), part) for head, part in pairs]
-        return torch.cat(outputs, 1).squeeze(0).T
+        dtype, steer, heads = steering.dtype, self.steer, self.heads
+        steered = torch.addmm(steer.bias[:, None], steer.weight, steering.T)
+        if len(heads) == 1:
+            (head,) = heads
+            return head(head.basis(features).to(dtype), steered).T
+        pairs = zip(heads, steered.chunk(len(heads)), strict=True)
+        return torch.cat([head(head.basis(features).to(dtype), part) for head, part in pairs]).T
 
     def _check_steering(self, steering: Any, rows: int) -> None:
         if not isinstance(steering, Tensor):

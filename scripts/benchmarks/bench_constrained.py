@@ -2,7 +2,7 @@
 
 python scripts/benchmarks/bench_constrained.py [--data compas adult] [--rounds 30]
 
-Both train from their start, in alternating rounds of 10 steps, and the median CPU times are compared.
+Both train from their start, in alternating rounds of 10 steps. The times are CPU medians.
 """
 
 import argparse

@@ -9,6 +9,7 @@ import torch
 from monoreg import InputError
 from monoreg.models import (
     MLP,
+    AutoLatticeNetwork,
     Blend,
     BoostedTrees,
     MonotoneClassifier,
@@ -56,13 +57,19 @@ def test_one_member_that_falls_refutes_the_blend():
     assert model.audit().status == "refuted"
 
 
-def test_ordered_classes_and_quantiles():
+def test_ordered_classes():
     x, y = table()
     grades = pd.cut(y, 3, labels=False)
     model = partial(Blend, members=MEMBERS)
     ordered = MonotoneClassifier(increasing=["up"], classes=[0, 1, 2], model=model, trainer=BRIEF)
     assert ordered.fit(x, grades).audit().status == "proved"
+
+
+@pytest.mark.slow
+def test_a_lattice_network_replaces_the_trees_under_a_quantile_loss():
+    x = table()[0]
     quantiles = fitted(Blend, loss="quantile", quantile=[0.1, 0.9])
+    assert type(quantiles.network_.members[1].members[0]) is AutoLatticeNetwork
     assert quantiles.predict(x).shape == (200, 2)
     assert quantiles.audit().status == "proved"
 

@@ -1,9 +1,13 @@
+from dataclasses import replace
+
+import pytest
 import torch
 
 from monoreg import Constraints, Domain
 from monoreg.models.fitting.learner import FitContext, Rows
-from monoreg.models.fitting.objectives import Squared
+from monoreg.models.fitting.objectives import Poisson, Squared
 from monoreg.models.steered.folds import Folds
+from monoreg.models.steered.training import information
 
 
 def context(y, **options):
@@ -26,3 +30,10 @@ def test_a_group_stays_in_one_fold():
     folds = Folds.of(context(torch.rand(100), groups=groups[:80], validation_groups=groups[80:]), 4)
     assert (folds.fold.view(20, 5).diff() == 0).all()
     assert folds.fold[80:].max() < 4
+
+
+def test_rare_events_count_for_fewer_rows():
+    rare = (torch.arange(100) % 40 == 0) * 40.0
+    assert information(context(rare)) == 1
+    assert information(replace(context(rare), objective=Poisson())) == pytest.approx(1 / 36)
+    assert information(replace(context(2 * torch.rand(100)), objective=Poisson())) == 1
