@@ -52,6 +52,10 @@ class AutoLatticeNetwork(Assembled):
             added. It favours few columns and smooth curves.
         layout: The sizes that were read from `data`. Only saved models need it.
         context: What an estimator passes, for the rows' weights and the loss.
+
+    >>> domain = Domain([0, 0], [1, 1])
+    >>> AutoLatticeNetwork(Constraints(increasing=[0]), domain)(domain.uniform(5)).shape
+    torch.Size([5, 1])
     """
 
     trainer = Trainer(

@@ -20,6 +20,10 @@ class MLP(Assembled):
 
     Inputs are standardised on `data` if it is given, and else scaled to the unit box.
     `activation` is "relu", "elu" or "softplus".
+
+    >>> domain = Domain([0, 0], [1, 1])
+    >>> MLP(Constraints(increasing=[0]), domain)(domain.uniform(5)).shape
+    torch.Size([5, 1])
     """
 
     def __init__(
@@ -56,6 +60,10 @@ class TwoTower(Assembled):
     One tower sees all features and one only the free ones; their outputs are added. Each has
     `width` ReLU units, a bottleneck clipped to [0, 1], and `width` ReLU units. The first tower
     reads both bottlenecks. Inputs are scaled to the unit box, as in the paper.
+
+    >>> domain = Domain([0, 0], [1, 1])
+    >>> TwoTower(Constraints(increasing=[0]), domain)(domain.uniform(5)).shape
+    torch.Size([5, 1])
     """
 
     free: Tensor

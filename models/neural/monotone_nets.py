@@ -18,7 +18,12 @@ from monoreg.spec.domain import Domain
 
 
 class MinMaxNetwork(Assembled):
-    """The maximum over `groups` of the minimum of `group_size` monotone planes (Sill, 1997)."""
+    """The maximum over `groups` of the minimum of `group_size` monotone planes (Sill, 1997).
+
+    >>> domain = Domain([0, 0], [1, 1])
+    >>> MinMaxNetwork(Constraints(increasing=[0]), domain)(domain.uniform(5)).shape
+    torch.Size([5, 1])
+    """
 
     def __init__(
         self,
@@ -43,6 +48,10 @@ class PositiveMLP(Assembled):
     """A ReLU network with no negative weight on the paths from constrained features.
 
     It is convex in all its inputs, which is the limit that the other monotone networks remove.
+
+    >>> domain = Domain([0, 0], [1, 1])
+    >>> PositiveMLP(Constraints(increasing=[0]), domain)(domain.uniform(5)).shape
+    torch.Size([5, 1])
     """
 
     def __init__(
@@ -67,6 +76,10 @@ class MonotoneMLP(Assembled):
     """Layers `W+ relu(x) + W- relu(-x) + b`, of the positive and negative parts of a free `W`.
 
     Both terms rise with `x`; one is convex and the other concave (Sartor et al., 2025).
+
+    >>> domain = Domain([0, 0], [1, 1])
+    >>> MonotoneMLP(Constraints(increasing=[0]), domain)(domain.uniform(5)).shape
+    torch.Size([5, 1])
     """
 
     def __init__(

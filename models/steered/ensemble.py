@@ -126,9 +126,9 @@ class SteeredEnsemble(Assembled, Learner):
             unseen={j: int(each.high) for j, each in enumerate(inputs) if each.kind == "code"},
             effects=[j for j, each in enumerate(inputs) if each.kind == "effect"],
         )
-        given = {"data": sample, "outputs": context.objective.width, "layout": layout}
+        options |= {"data": sample, "outputs": context.objective.width, "layout": layout}
         with seeded(context.seed):
-            network = cls(context.constraints, context.domain, **given | options)
+            network = cls(context.constraints, context.domain, **options)
         train(network, context, sample)
         return network
 
@@ -144,7 +144,9 @@ class SteeredEnsemble(Assembled, Learner):
 
         Training gives `factors`, and `dropout` to multiply the first layer's units.
         """
-        second, steer, inputs = self.second, self.steer, features
+        second: Tensor = self.second
+        steer: Tensor = self.steer
+        inputs = features
         linear = torch.cat([self.free_linear, self.constrained_linear.abs()], 2)
         if factors is not None:
             second, steer = second * factors.second, steer * factors.steer

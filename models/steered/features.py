@@ -109,7 +109,7 @@ def layout_for(
     for j, values in enumerate(sample.T.numpy()):
         if j in unseen:
             counts = np.bincount(values.astype(int), minlength=unseen[j])[: unseen[j]]
-            common = (counts * rows / len(values) >= _FEWEST_LEVEL_ROWS).sum()
+            common = (counts * rows / len(values) >= min(_FEWEST_LEVEL_ROWS, rows / 40)).sum()
             wanted.append(1 if unseen[j] == 2 else min(int(common), _MOST_LEVELS))
         else:
             most = _MOST_CONSTRAINED_PIECES if directions[j] else pieces

@@ -9,6 +9,7 @@ from monoreg.models.steered.features import Features
 
 _LINEAR = 0.3  # The linear term learns more slowly than the layers.
 _LEAST_LOG = -5.0
+_MOST_CELLS = 40_000_000
 
 
 class Factors(NamedTuple):
@@ -37,7 +38,7 @@ class Scales(nn.Module):
         groups = features.groups()
         self.of_features = nn.Parameter(torch.zeros(2, 2 * sample.shape[1]))
         self.of_layers = nn.Parameter(torch.zeros(3))
-        values = features(sample.T)
+        values = features(sample[:: 1 + len(sample) * features.width // _MOST_CELLS].T)
         balance = 2 * values.square().mean(1).sqrt() / (values.amax(1) - values.amin(1))
         gain = torch.where(features.is_ramp(), (1 / balance).nan_to_num(1).clamp(1, most_gain), 1)
         self.register_buffer("groups", groups, persistent=False)

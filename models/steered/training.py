@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -20,17 +20,23 @@ if TYPE_CHECKING:
     from monoreg.models.steered.ensemble import SteeredEnsemble
 
 DEFAULT_TRAINER = Trainer(
-    epochs=400, batch_size=128, lr=0.02, weight_decay=0.2, schedule="cosine", average=0.95,
+    epochs=400,
+    batch_size=128,
+    lr=0.02,
+    weight_decay=0.2,
+    schedule="cosine",
+    average=0.95,
     patience=6,
-)  # fmt: skip
+)
 _STEPS_PER_ROOT_ROW = 16.0
 _FEWEST_STEPS, _ROUNDS, _WARM_UP = 500, 20, 20
 _CHUNK_ROWS = 1024
-_USUAL_DISPERSION, _RARE = 3.0, 0.1
+_USUAL_DISPERSION, _RARE, _FEWEST_ROWS = 3.0, 0.1, 1000
 _MOST_GAIN = {False: 3.0, True: 6.0}  # Under a log link, thin tails hold much of the total.
 # The scales take a step after every few of the weights. Left alone, they drift back up to 1.
 _SCALES_EVERY, _SCALES_LR, _LAYER_SCALES_LR, _DRIFT = 3, 0.08, 0.024, 0.06
 _LARGER_BATCHES = (5000, 12_000, 100_000)  # The batch doubles at each of these numbers of rows.
+_MASK_STRIDE = 7919  # A prime, so that a mask is seldom repeated.
 _MUON = ("first", "second", "steer")
 
 
@@ -60,7 +66,8 @@ def information(context: FitContext) -> float:
     if context.objective.link_name != "log":
         return 1.0
     _, y, weight = context.train
-    return 1 / max(1.0, float((weight * (y - 1)).square().mean()) - _USUAL_DISPERSION)
+    dispersion = float((weight * (y - 1)).square().mean())
+    return min(1.0, max(1 / max(1.0, dispersion - _USUAL_DISPERSION), _FEWEST_ROWS / len(y)))
 
 
 def _sized(trainer: Trainer, rows: int, worth: float) -> Trainer:
@@ -70,8 +77,8 @@ def _sized(trainer: Trainer, rows: int, worth: float) -> Trainer:
         batch *= 2 ** sum(rows >= least for least in _LARGER_BATCHES)
         batch *= 2 if worth < _RARE and rows >= _LARGER_BATCHES[0] else 1
     planned = max(_STEPS_PER_ROOT_ROW * math.sqrt(worth * rows * 128 / batch), _FEWEST_STEPS)
-    steps = min(trainer.max_steps or max(round(planned), trainer.min_steps),
-                max(trainer.epochs * math.ceil(rows / batch), trainer.min_steps))  # fmt: skip
+    most = max(trainer.epochs * math.ceil(rows / batch), trainer.min_steps)
+    steps = min(trainer.max_steps or max(round(planned), trainer.min_steps), most)
     every = trainer.validate_every or math.ceil(steps / _ROUNDS)
     return replace(trainer, batch_size=batch, max_steps=steps, validate_every=every)
 
@@ -110,7 +117,7 @@ class OutOfFold(Task):
     def forward(self, x: Tensor, y: Tensor, weight: Tensor, fold: Tensor) -> dict[str, Tensor]:
         network, self.step = self.network, self.step + 1
         members, width, _ = network.first.shape
-        start = self.step * 7919 % (len(self.noise) // 2)
+        start = self.step * _MASK_STRIDE % (len(self.noise) // 2)
         dropout = self.noise[start : start + members * width * len(x)].view(members, width, -1)
         with torch.no_grad():
             factors = self.scales()
@@ -152,7 +159,7 @@ class OutOfFold(Task):
         decay = weight_decay * network.architecture["shrinkage"]
         named = dict(network.named_parameters())
         of_scales = {"weight_decay": 0.0, "betas": (0.8, 0.98)}
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [self.scales.of_features], "lr": _SCALES_LR, **of_scales},
             {"params": [self.scales.of_layers], "lr": _LAYER_SCALES_LR, **of_scales},
             {"params": [named.pop(name) for name in _MUON], "orthogonal": True},

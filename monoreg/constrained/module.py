@@ -70,7 +70,7 @@ class Constrained(nn.Module):
             raise InputError(f"backbone is a {type(backbone).__name__}. Give an nn.Module.")
         if not isinstance(domain, Domain):
             raise InputError(f"Expected a Domain, not {domain!r}. Use Domain.from_data(x).")
-        self.backbone, self.constraints, self.domain = backbone, constraints, domain
+        self.constraints, self.domain = constraints, domain
         self.width = check_integer("width", width)
         check_integer("hidden", hidden, 2)
         check_integer("keypoints", keypoints, 2)
@@ -102,6 +102,7 @@ class Constrained(nn.Module):
         weights = (each for each in backbone.parameters() if each.is_floating_point())
         if (like := next(weights, None)) is not None and not like.is_meta:
             self.to(like.device, torch.float64 if like.dtype == torch.float64 else None)
+        self.backbone = backbone  # Last, so that it stays on the devices that it is on.
 
     def forward(self, x: Any, *args: Any, **kwargs: Any) -> Tensor:
         features, rest = self._separate(x)

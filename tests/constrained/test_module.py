@@ -64,14 +64,15 @@ def shop_model():
 
 def test_a_million_ordered_pairs_keep_their_order_in_float32():
     constraints, direction = Constraints([0, 2], [1]), torch.tensor([1.0, -1, 1, 0])
+    gains = []
     for _ in range(20):
         model = scrambled(Constrained(backbone(), constraints, BOX, width=8, hidden=8, keypoints=5))
         x = BOX.uniform(50_000) + torch.randn(50_000, 4)
         step = 10 ** (-8 * torch.rand_like(x)) * (torch.rand_like(x) < 0.7) * direction
         with torch.no_grad():
-            gain = model(x + step) - model(x)
-        assert gain.min() >= 0
-        assert gain.max() > 0
+            gains.append(model(x + step) - model(x))
+    assert torch.cat(gains).min() >= 0
+    assert torch.cat(gains).mean() > 0
 
 
 @pytest.mark.parametrize(

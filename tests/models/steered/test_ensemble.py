@@ -98,6 +98,12 @@ def test_tables_without_free_constrained_or_varying_columns(columns, increasing)
     assert not increasing or model.audit().status == "proved"
 
 
+def test_levels_of_a_tiny_table_are_learned():
+    x, y = pd.DataFrame({"shop": list("abc") * 4}), np.tile([0.0, 5.0, 2.0], 4)
+    trainer = replace(BRIEF, max_steps=100)
+    assert MonotoneRegressor(model=SMALL, trainer=trainer).fit(x, y).score(x, y) > 0.9
+
+
 def test_a_fit_depends_on_its_seed_alone():
     x, y = table(100)
     state = torch.get_rng_state()

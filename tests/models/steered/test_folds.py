@@ -33,7 +33,10 @@ def test_a_group_stays_in_one_fold():
 
 
 def test_rare_events_count_for_fewer_rows():
-    rare = (torch.arange(100) % 40 == 0) * 40.0
-    assert information(context(rare)) == 1
-    assert information(replace(context(rare), objective=Poisson())) == pytest.approx(1 / 36)
-    assert information(replace(context(2 * torch.rand(100)), objective=Poisson())) == 1
+    def worth(y, objective):
+        return information(replace(context(y[:100]), train=Rows(y, y, y**0), objective=objective))
+
+    rare = (torch.arange(80_000) % 40 == 0) * 40.0
+    assert worth(rare, Poisson()) == pytest.approx(1 / 36)
+    assert worth(rare[:4000], Poisson()) == 0.25
+    assert worth(rare, Squared()) == worth(2 * torch.rand(80_000), Poisson()) == 1
