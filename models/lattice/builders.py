@@ -42,8 +42,10 @@ class StackShapes:
             keeps += ["complements"] if calibrated else ["complements", "dominates"]
         shapes = cls(
             constraints.directions(domain, keeps=keeps, model=f"This {model}"),
-            *(constraints.columns(domain, name) for name in ("valley", "peak")),
-            *(constraints.pairs(domain, name) for name in ("dominates", "complements")),
+            valley=constraints.columns(domain, "valley"),
+            peak=constraints.columns(domain, "peak"),
+            dominates=constraints.pairs(domain, "dominates"),
+            complements=constraints.pairs(domain, "complements"),
         )
         if both := shapes.paired() & {*shapes.valley, *shapes.peak}:
             raise InputError(

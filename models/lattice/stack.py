@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from monoreg.errors import InputError
 from monoreg.layers import Calibrator
+from monoreg.layers.inference import FusedInference
 from monoreg.layers.keypoints import row_weights, warn_if_unresolved
-from monoreg.layers.one_row import OneRow
 from monoreg.models.assembled import Assembled
 from monoreg.models.lattice.builders import (
     REGULARIZERS,
@@ -67,7 +67,11 @@ class LatticeStack(Assembled):
         sample = self.scale(_starting_rows(domain, rows, weights))
         kinds = [layer_kind(spec, depth) for depth, spec in enumerate(specs)]
         shapes = StackShapes.of(constraints, domain, kinds, type(self).__name__)
-        self.layers, self._one_row, directions = nn.ModuleList(), OneRow(), shapes.directions
+        self.layers, self._inference, directions = (
+            nn.ModuleList(),
+            FusedInference(),
+            shapes.directions,
+        )
         for depth, spec in enumerate(specs):
             first, last = depth == 0, depth == len(specs) - 1
             place = Place(directions, sample, first, last, domain, rows, weights, shapes)
@@ -78,14 +82,14 @@ class LatticeStack(Assembled):
 
     def forward(self, x: Tensor) -> Tensor:
         x, layers = self.scale(x), self.layers
-        if (row := self._one_row.run(layers, x)) is not None:
-            return row
+        if (y := self._inference.run(layers, x)) is not None:
+            return y
         for layer in layers:
             x = layer(x)
         return x.contiguous()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"_one_row": OneRow()} | state)
+        super().__setstate__({"_inference": FusedInference()} | state)
 
     def curve(self, feature: Feature) -> tuple[Tensor, Tensor]:
         """A feature's keypoints in its own units, and what the first layer makes of them."""

@@ -89,16 +89,16 @@ class ConstrainedLayer(nn.Module):
 
     def _feasible_weight(self) -> Tensor:
         """The feasible weights, attached to the graph."""
-        weight, projected = self.weight, self._projected_weight()
-        if self._frozen:
+        weight = self.weight
+        if self.training and isinstance(weight, nn.Parameter) and holds_values(weight):
+            data = weight.data  # Writing through it keeps the graph of an earlier call valid.
+            kept = self._projection.peek(*self._sources(data))
+            data.copy_(projected := self._project(data) if kept is None else kept)
+            self._projection.put(projected, *self._sources(data))
+            return weight
+        projected = self._projected_weight()
+        if self._frozen or (not torch.is_grad_enabled() and holds_values(weight)):
             return projected
-        if holds_values(weight):
-            if self.training and isinstance(weight, nn.Parameter):
-                weight.data.copy_(projected)  # `.data` keeps the graph of an earlier call valid.
-                self._projection.put(projected, *self._sources(projected))
-                return weight
-            if not torch.is_grad_enabled():
-                return projected
         return projected + (weight - weight.detach())
 
     def _check_input(self, x: Tensor) -> None:

@@ -25,12 +25,16 @@ class ContentCache:
 
     def get(self, compute: Callable[[], Result], *sources: Tensor) -> Result:
         """`compute()`, or what it gave when `sources` last held these values."""
-        if not _can_compare(sources[0]):
-            return compute()
-        entry, kind = self._entry, _kind(sources[0])
-        if not (entry and entry[0] == kind and all(map(_same, entry[1], sources))):
-            entry = self._entry = kind, list(map(_copy, sources)), compute()
-        return entry[2]
+        if (result := self.peek(*sources)) is None:
+            self.put(result := compute(), *sources)
+        return result
+
+    def peek(self, *sources: Tensor) -> Any:
+        """The result that is kept for these values, or None."""
+        entry = self._entry
+        if entry and _can_compare(sources[0]) and entry[0] == _kind(sources[0]):
+            return entry[2] if all(map(_same, entry[1], sources)) else None
+        return None
 
     def put(self, result: Any, *sources: Tensor) -> None:
         """Keep `result` as that of `sources`."""

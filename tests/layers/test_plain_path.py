@@ -69,7 +69,7 @@ def test_no_edit_leaves_a_stale_result(edit, path):
     with path(), torch.no_grad():
         before, _ = model(x), model(x[:1])
         EDITS[edit](model)
-        expected = copy.deepcopy(model)(x)
+        expected = copy.deepcopy(model).train()(x)
         torch.testing.assert_close(model(x[:1]), expected[:1])
         assert torch.equal(model(x), expected)
         assert not torch.allclose(expected.float(), before)
@@ -102,13 +102,17 @@ def test_one_row_equals_its_place_in_a_batch(options, dtype):
         for weight in model.parameters():
             weight += 0.1 * torch.randn_like(weight)
         torch.testing.assert_close(torch.cat([model(row[None]) for row in x]), model(x))
+        assert torch.equal(model(x), torch.nn.Sequential(*model.layers)(x))
+        assert model(x[:0]).shape == (0, options.get("outputs", 1))
         assert torch.equal(pickle.loads(pickle.dumps(model))(x[:1]), model(x[:1]))
 
 
-def test_one_row_still_runs_hooks_and_checks():
-    model, x = dln().eval(), torch.rand(1, 4)
+@pytest.mark.parametrize("rows", [1, 3])
+def test_inference_leaves_its_input_and_still_runs_hooks_and_checks(rows):
+    model, x = dln().eval(), torch.rand(4, rows).T
     with torch.no_grad():
-        expected = model(x)
+        given, expected = x.clone(), model(x)
+        assert torch.equal(x, given)
         with model.layers[-1].register_forward_hook(lambda layer, inputs, output: -output):
             torch.testing.assert_close(model(x), -expected)
         with pytest.raises(InputError, match=r"takes \(batch, 4\)"):

@@ -6,15 +6,13 @@ from monoreg.layers.kernels.jit import Array, kernel, summing_kernel
 
 
 @kernel
-def piecewise_linear_row(
-    x: Array, values: Array, keypoints: Array, counts: Array, takes_nan: bool
-) -> Array:
+def piecewise_linear_row(x: Array, values: Array, keypoints: Array, counts: Array) -> Array:
     out, real = np.empty_like(x), x.dtype.type
     for u in range(len(x)):
         last = min(counts[u], keypoints.shape[1]) - 1
         point, low, high = x[u], keypoints[u, 0], keypoints[u, max(last, 0)]
         if point != point:
-            out[u] = values[u, -1] if takes_nan else point
+            out[u] = values[u, -1]
         elif point <= low or last < 1:
             out[u] = values[u, 0]
         elif point >= high:

@@ -53,12 +53,13 @@ class BatchedPiecewiseLinear:
             lambda: _segments(keypoints, counts), keypoints, counts
         )
         inside, for_nan = x.maximum(low).minimum(high), keypoints.shape[1]
-        if inner is None:
+        if last is not None:
             fraction = (inside - low).div_(widths)
             whole = fraction.minimum(last).floor_()
             fraction.sub_(whole)
             segment = whole.nan_to_num_(for_nan).long()
         else:
+            assert inner is not None
             segment = torch.searchsorted(inner, inside, right=True)
             widths = widths.gather(1, segment)
             fraction = (inside - keypoints.gather(1, segment)).div_(widths)
