@@ -15,6 +15,10 @@ class ConvClassifier(Assembled):
     entry of `strides`, batch normalisation and ReLU, after which come `blocks` residual blocks.
     The head averages over positions and applies two dense layers, with `hidden` units between
     them. Its weights are all free: nothing ties a channel to a class.
+
+    >>> import torch
+    >>> ConvClassifier(channels=1, classes=10)(torch.rand(2, 1, 28, 28)).shape
+    torch.Size([2, 10])
     """
 
     def __init__(

@@ -17,6 +17,11 @@ class ConvVAE(Assembled):
 
     `model.encode(x)` gives the mean and log variance, each (batch, latents). `model.decoder(z)`
     gives images, and `model(x)` decodes the mean.
+
+    >>> import torch
+    >>> mean, log_variance = ConvVAE(size=16, latents=6).encode(torch.rand(2, 3, 16, 16))
+    >>> mean.shape
+    torch.Size([2, 6])
     """
 
     def __init__(self, size: int, latents: int = 10, width: int = 32, hidden: int = 256) -> None:

@@ -54,14 +54,17 @@ def main() -> None:
     parser.add_argument("--data", choices=["mnist", "fashion_mnist", "digits"], default="mnist")
     parser.add_argument("--totals-weight", type=float, nargs="+", default=[1.0, 0.0])
     parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--nets", choices=NETS, nargs="+", default=list(NETS))
     options = parser.parse_args()
     data = getattr(images, options.data)()
     print("| Net | totals_weight | Output % | Slices % |\n|---|---|---|---|")
     for weight in options.totals_weight:
-        for name, build in NETS.items():
+        for name in options.nets:
             torch.manual_seed(0)
             penalty = GroupPenalty("body", 10, totals_weight=weight)
-            scores = accuracies(train(build(), penalty, data, options.steps), penalty, data.test)
+            scores = accuracies(
+                train(NETS[name](), penalty, data, options.steps), penalty, data.test
+            )
             cells = " | ".join(f"{100 * score:.2f}" for score in scores.values())
             print(f"| {name} | {weight:g} | {cells} |", flush=True)
 

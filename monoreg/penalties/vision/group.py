@@ -2,8 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -13,6 +11,7 @@ from torch.nn import functional as F
 from monoreg.arguments import check_integer, check_number
 from monoreg.errors import InputError, suggest
 from monoreg.penalties.vision.detector import TotalsDetector
+from monoreg.penalties.vision.hooks import batch_statistics, is_training_batch_norm, relu_input
 from monoreg.penalties.vision.per_image import checked_indices, row_gradients, tracked
 from monoreg.probing.isolation import probing
 
@@ -29,7 +28,8 @@ class GroupPenalty(nn.Module):
 
     The paper has the first term alone, which a net can satisfy without changing T. After training,
     `totals`, `predict`, `anomaly_score`, `fit_detector` and `heat_maps` read the slices.
-    Every method calls the model in eval mode and leaves it as it was. Nothing is guaranteed.
+    Every method calls the model in eval mode and leaves it as it was. Only while the second term
+    trains does batch normalisation before the layer use the batch. Nothing is guaranteed.
 
     Args:
         layer_name: A name from `model.named_modules()`. The layer must run once in a forward pass.
@@ -66,8 +66,14 @@ class GroupPenalty(nn.Module):
         """
         y = checked_indices("y", y, x, self.classes)
         training = torch.is_grad_enabled()
+        parts = _named_modules(model) if self.totals_weight and training else {}
+        norms = [name for name, part in parts.items() if is_training_batch_norm(part)]
         with probing(model, x.device.type) as bare, torch.enable_grad():
-            with self._relu_inputs(bare) as rectified:
+            layer, named = self._layer(bare), _named_modules(bare)
+            with (
+                batch_statistics([named[name] for name in norms], until=layer),
+                relu_input(layer) as rectified,
+            ):
                 activations, logits = self._run(bare, x)
             true_logits = logits.gather(1, y.clone()[:, None])
             slopes = row_gradients(true_logits, activations, create_graph=training)
@@ -158,30 +164,6 @@ class GroupPenalty(nn.Module):
             activations, logits = self._run(bare, x)
         return self._totals(activations), logits
 
-    @contextmanager
-    def _relu_inputs(self, model: nn.Module) -> Iterator[list[Tensor]]:
-        """Gives a list that will hold what went into the layer's last ReLU, if it ends in one."""
-        layer, last, found = self._layer(model), {}, list[Tensor]()
-
-        def before(relu: Any, inputs: Any) -> Any:
-            last["input"] = inputs[0]
-            return (inputs[0].clone(),) if relu.inplace else None
-
-        def after(_relu: nn.Module, _inputs: Any, output: Tensor) -> None:
-            last["output"] = output
-
-        def finish(_layer: nn.Module, _inputs: Any, output: Any) -> None:
-            if last and output is last["output"]:
-                found.append(last["input"])
-
-        with ExitStack() as hooks:
-            for part in layer.modules() if self.totals_weight else ():
-                if isinstance(part, nn.ReLU | nn.ReLU6):
-                    hooks.enter_context(part.register_forward_pre_hook(before))
-                    hooks.enter_context(part.register_forward_hook(after))
-            hooks.enter_context(layer.register_forward_hook(finish))
-            yield found
-
     def _run(self, model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
         """The layer's output and the logits."""
         seen: list[Tensor] = []
@@ -207,10 +189,7 @@ class GroupPenalty(nn.Module):
         return seen[0], logits
 
     def _layer(self, model: nn.Module) -> nn.Module:
-        if not isinstance(model, nn.Module):
-            raise InputError(f"GroupPenalty needs an nn.Module, not a {type(model).__name__}.")
-        uncompiled = getattr(model, "_orig_mod", model)
-        layers = dict(uncompiled.named_modules(remove_duplicate=False))
+        layers = _named_modules(model)
         if self.layer_name not in layers:
             hint = suggest(self.layer_name, filter(None, layers))
             raise InputError(f"The model has no layer {self.layer_name!r}. {hint}")
@@ -239,3 +218,9 @@ class GroupPenalty(nn.Module):
 
     def _totals(self, values: Tensor) -> Tensor:
         return self._slices(values).flatten(2).sum(2)
+
+
+def _named_modules(model: nn.Module) -> dict[str, nn.Module]:
+    if not isinstance(model, nn.Module):
+        raise InputError(f"GroupPenalty needs an nn.Module, not a {type(model).__name__}.")
+    return dict(getattr(model, "_orig_mod", model).named_modules(remove_duplicate=False))

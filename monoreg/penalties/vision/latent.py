@@ -26,6 +26,10 @@ class LatentPenalty(nn.Module):
 
     It guarantees nothing, and by itself does not reliably put a factor in order. If you know which
     way each factor changed, use `LatentRankPenalty`.
+
+    >>> (z1, z2), (x1, x2) = torch.randn(2, 8, 4), torch.rand(2, 8, 12)
+    >>> LatentPenalty()(nn.Linear(4, 12), z1, z2, x1, x2, factor=torch.arange(8) % 4).shape
+    torch.Size([])
     """
 
     def __init__(self, temperature: float = 1.0) -> None:
@@ -78,6 +82,10 @@ class LatentRankPenalty(nn.Module):
                 + pull * sum over the other latents j of (z1[j] - z2[j])^2
 
     The second term keeps a factor out of the other latents. It is off by default.
+
+    >>> z1, z2 = torch.tensor([[0.0, 1.0]]), torch.tensor([[0.5, 1.0]])
+    >>> LatentRankPenalty(margin=0.25)(z1, z2, factor=torch.tensor([0]), direction=torch.ones(1))
+    tensor(0.7500)
     """
 
     def __init__(self, margin: float = 0.2, pull: float = 0.0) -> None:

@@ -236,3 +236,12 @@ def test_a_slice_of_dead_relus_still_gets_a_gradient(inplace):
     body[0].bias.data[:2] = -50
     GroupPenalty("0", 2)(model, x, y).backward()
     assert body[0].bias.grad[:2].sum() < 0
+
+
+def test_the_totals_are_those_of_training_where_batch_norm_comes_first():
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 2), nn.BatchNorm1d(2))
+    x, y = 5 + torch.rand(8, 3), torch.arange(8) % 2
+    both, paper = (GroupPenalty("1", 2, totals_weight=each)(model, x, y) for each in (1, 0))
+    assert not model[1].running_mean.any()
+    totals = model[:2](x).view(8, 2, 2).sum(2)
+    torch.testing.assert_close(both - paper, F.cross_entropy(totals, y))
