@@ -35,6 +35,12 @@ def export_onnx(
     ordered column's list gives NaN, as does an exposure that is not above 0.
 
     A network's graph maps "input" to "output". One that has no domain needs an `example` batch.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     export_onnx(nn.Linear(2, 1), f"{folder}/model.onnx", example=torch.zeros(1, 2))
+    ...     os.listdir(folder)
+    ['model.onnx']
     """
     onnx = require("onnx", extra="onnx")
     require("onnxscript", extra="onnx")

@@ -42,7 +42,16 @@ _NOT_SAVED = ("model", "penalty", "trainer", "random_state")
 
 
 def save(model: MonotoneEstimator | Assembled, path: str | os.PathLike[str]) -> None:
-    """Write a fitted estimator or an assembled model. The file is replaced whole or not at all."""
+    """Write a fitted estimator or an assembled model. The file is replaced whole or not at all.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from monoreg.models import MLP
+    >>> network = MLP(Constraints([0]), Domain([0], [1]), hidden=[4])
+    >>> with TemporaryDirectory() as folder:
+    ...     save(network, f"{folder}/model.safetensors")
+    ...     os.listdir(folder)
+    ['model.safetensors']
+    """
     description, network = {}, model
     if isinstance(model, MonotoneEstimator):
         description["estimator"], network = _describe_estimator(model), model.network_
@@ -61,7 +70,16 @@ def save(model: MonotoneEstimator | Assembled, path: str | os.PathLike[str]) -> 
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote, on the CPU and in eval mode."""
+    """Read what `save` wrote, on the CPU and in eval mode.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from monoreg.models import MLP
+    >>> network = MLP(Constraints([0]), Domain([0], [1]), hidden=[4])
+    >>> with TemporaryDirectory() as folder:
+    ...     save(network, f"{folder}/model.safetensors")
+    ...     load(f"{folder}/model.safetensors").architecture["hidden"]
+    [4]
+    """
     text, tensors = _read(Path(path))
     try:
         description = json.loads(text)

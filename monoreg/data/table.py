@@ -32,6 +32,11 @@ class Table:
             them. None leaves the estimator's default.
         weight, group: Columns that are no features: each row's weight, and the group that it is
             held out with.
+
+    >>> frame = pd.DataFrame({"debt": range(10), "late": [0, 1] * 5})
+    >>> table = Table(*split(frame, 0.2, 0.2, seed=0), "late", "classification", ["debt"])
+    >>> table.xy("train")[0].shape, table.constrained
+    ((6, 1), {'debt': 1})
     """
 
     train: pd.DataFrame
@@ -125,7 +130,12 @@ def split(
     group: str | None = None,
     time: str | None = None,
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """Training, validation and test rows, as `hold_out` picks them. Shares are of all rows."""
+    """Training, validation and test rows, as `hold_out` picks them. Shares are of all rows.
+
+    >>> frame = pd.DataFrame({"year": range(2020, 2025)})
+    >>> [part.year.tolist() for part in split(frame, 0.2, 0.2, seed=0, time="year")]
+    [[2020, 2021, 2022], [2023], [2024]]
+    """
     rest, test_rows = hold_out(frame, test, seed, stratify, group, time)
     if validation + test >= 1:
         raise InputError(

@@ -19,14 +19,14 @@ from sklearn.metrics import mean_poisson_deviance
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, StandardScaler
 
-from monoreg.models import AutoLatticeNetwork, BoostedTrees, MonotoneRegressor
+from monoreg.models import AutoLatticeNetwork, Blend, BoostedTrees, MonotoneRegressor
 
 _TRAINING_ROWS = 60_000
 _MODELS: dict[str, dict[str, Any]] = {
     "lightgbm": {"model": BoostedTrees},
     "lattice": {"model": AutoLatticeNetwork},
     "default": {},
-    "valley": {"valley": ["DrivAge"]},
+    "blend": {"model": Blend},
 }
 
 
