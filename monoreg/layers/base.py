@@ -91,15 +91,18 @@ class ConstrainedLayer(nn.Module):
         """The feasible weights, attached to the graph."""
         weight = self.weight
         if self.training and isinstance(weight, nn.Parameter) and holds_values(weight):
-            data = weight.data  # Writing through it keeps the graph of an earlier call valid.
-            kept = self._projection.peek(*self._sources(data))
-            data.copy_(projected := self._project(data) if kept is None else kept)
-            self._projection.put(projected, *self._sources(data))
+            self._write_back(weight.data)  # `.data` keeps the graph of an earlier call valid.
             return weight
         projected = self._projected_weight()
         if self._frozen or (not torch.is_grad_enabled() and holds_values(weight)):
             return projected
         return projected + (weight - weight.detach())
+
+    def _write_back(self, weight: Tensor) -> None:
+        """Project in place. A layer may do so directly, where that is cheaper than the cache."""
+        kept = self._projection.peek(*self._sources(weight))
+        weight.copy_(projected := self._project(weight) if kept is None else kept)
+        self._projection.put(projected, *self._sources(weight))
 
     def _check_input(self, x: Tensor) -> None:
         name = type(self).__name__

@@ -19,6 +19,7 @@ from monoreg.layers.arguments import (
 )
 from monoreg.layers.base import ConstrainedLayer, trend
 from monoreg.layers.cache import ContentCache
+from monoreg.layers.fusion import has_kernels, is_eager, kernels
 from monoreg.layers.keypoints import (
     distinct_counts,
     padded,
@@ -208,6 +209,13 @@ class Calibrator(ConstrainedLayer):
         if not self._any_curved:
             return projected
         return torch.where(self.convexity[:, None] != 0, self._project_slopes(weight), projected)
+
+    def _write_back(self, weight: Tensor) -> None:
+        if self._any_curved or self._any_turning or not (has_kernels(weight) and is_eager(weight)):
+            super()._write_back(weight)
+        else:
+            kernels().project_chains(weight.numpy(), self.directions.numpy(), self.counts.numpy())
+            weight.clamp_(*self.bounds)
 
     def _project_slopes(self, weight: Tensor) -> Tensor:
         """Order the slopes and give them their sign, then shrink the curve into the bounds."""

@@ -75,5 +75,8 @@ class LinearEmbedding(ConstrainedLayer):
     def _project(self, weight: Tensor) -> Tensor:
         return weight.clamp(self.lowest, self.highest)
 
+    def _write_back(self, weight: Tensor) -> None:
+        weight.clamp_(self.lowest, self.highest)
+
     def _signs(self, weight: Tensor) -> Tensor:
         return weight.sign().float().masked_fill(~self.bias.isfinite()[:, None], torch.nan)

@@ -33,11 +33,14 @@ def batches(case: Case, convert: Callable[[np.ndarray], Any]) -> Iterator[tuple[
     return itertools.cycle([(convert(a), convert(b)) for a, b in zip(x, y, strict=True)])
 
 
-def milliseconds(call: Callable[[], Any], seconds: float) -> float:
+def milliseconds(
+    call: Callable[[], Any], seconds: float, before: Callable[[], Any] = lambda: None
+) -> float:
     """The median time of a call, over at least `seconds` and three calls, after one to warm up."""
     call()
     times: list[float] = []
     while len(times) < 3 or sum(times) < seconds:
+        before()
         start = CLOCK()
         call()
         times.append(CLOCK() - start)

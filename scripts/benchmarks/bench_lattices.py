@@ -76,9 +76,14 @@ def stopwatch(case: Case, path: Callable[[], Any]) -> Callable[[float], Times]:
         torch.nn.functional.mse_loss(model(x), y).backward()
         optimizer.step()
 
+    def project() -> None:
+        for layer in model.layers:
+            layer._feasible_weight()
+
     def measure(seconds: float) -> Times:
         model.train()
         times = {"train": milliseconds(train, seconds)}
+        times["project"] = milliseconds(project, seconds / 100, before=train)
         if path is plain_torch:
             with OperatorCounter() as counter:
                 train()
@@ -127,6 +132,7 @@ def row_of(case: Case, name: str, times: Times, peer: Times | None) -> str:
     cells.append(name)
     for key in ("train", "infer", "row"):
         cells.append(f"{times[key]:.3g}" + (f" ({peer[key] / times[key]:.1f})" if peer else ""))
+    cells.append(f"{times['project'] / times['train']:.0%}" if "project" in times else "")
     return "| " + " | ".join(map(str, [*cells, times.get("operators", "")])) + " |"
 
 
@@ -150,7 +156,7 @@ def main() -> None:
         return
 
     print("Times are median milliseconds. In brackets: how many times as long TFL takes.")
-    print("| Shape | Interpolation | Batch | Path | Train | Infer | One row | Operators a step |")
+    print("| Shape | Interpolation | Batch | Path | Train | Infer | Row | Projection | Operators |")
     peer = tfl_worker(options.tfl, options.seconds) if options.tfl else contextlib.nullcontext()
     with peer as ask:
         for batch, kind, shape in itertools.product(options.batch, options.interpolation, SHAPES):

@@ -15,7 +15,7 @@ def has_operator(values: Tensor) -> bool:
 
 
 def call_operator(name: str, values: Tensor, *constants: Tensor) -> Tensor:
-    """An eager call has no use for the operator, and is spared its dispatch."""
+    """Eager calls run the kernel directly, which is quicker than the operator."""
     if is_eager(values):
         return _run_kernel(name, values.detach(), *constants)
     return getattr(torch.ops.monoreg, name)(values, *constants)
