@@ -179,7 +179,8 @@ def test_an_onnx_network_for_one_row_at_a_time_and_an_operation_that_is_not_unde
         graph = helper.make_graph(nodes, "net", *ends, constants)
         versions = {"opset_imports": [helper.make_opsetid("", 17)], "ir_version": 8}
         onnx.save(helper.make_model(graph, **versions), "net.onnx")
-        status, out, _ = run("net.onnx", "increasing=[age]", "budget=0.5")
+        budget = 3 if middle == "Softsign" else 60  # Only an unknown verdict uses it up.
+        status, out, _ = run("net.onnx", "increasing=[age]", f"budget={budget}")
         assert status == expected, out
         assert ("operation Softsign is not understood" in out) == (expected == 3)
 

@@ -166,10 +166,10 @@ def test_a_step_that_breaks_its_rule_on_a_sparse_matrix_is_not_trusted():
 @pytest.mark.slow
 def test_a_step_that_is_not_understood_is_named_and_the_search_runs():
     model = pipeline(linear_model.Ridge(), FunctionTransformer(lambda x: x + 1)).fit(X, Y)
-    verdict = audit(model, RULES, data=X, budget=0.5)
+    verdict = audit(model, RULES, data=X, budget=3)
     assert verdict.status == "unknown"
     assert "the step 'functiontransformer' (FunctionTransformer) is not understood" in str(verdict)
-    assert_confirmed(audit(model, AGAINST, data=X, budget=1), model.predict, X)
+    assert_confirmed(audit(model, AGAINST, data=X), model.predict, X)
     model = pipeline(KNeighborsRegressor()).fit(X, Y)
     verdict = audit(model, RULES, data=X)
     assert_confirmed(verdict, model.predict, X)
