@@ -69,7 +69,7 @@ def _scored(source: ModelInput, reasons: int, sign: int) -> Iterator[pd.DataFram
         if taken := [name for name in added if name in source.file.columns]:
             raise InputError(f"{source.file.path} has a column {taken[0]!r} already. Rename it.")
         yield pd.concat([source.as_written(chunk), added], axis=1)
-        sample.append(features[-seen % stride :: stride])
+        sample.append(features[-seen % stride :: stride].copy())  # a view would keep the chunk
         seen += len(features)
         while seen > 2 * _DRIFT_ROWS * stride:
             sample, stride = [pd.concat(sample)[::2].copy()], 2 * stride
