@@ -1,5 +1,6 @@
 import os
 
+import numpy as np
 import pytest
 import torch
 
@@ -13,6 +14,7 @@ pytest_plugins = ["image_files"]
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+    np.random.seed(0)  # what an estimator draws from when it has no random_state
 
 
 @pytest.fixture

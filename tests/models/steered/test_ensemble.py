@@ -100,8 +100,7 @@ def test_tables_without_free_constrained_or_varying_columns(columns, increasing)
 
 def test_levels_of_a_tiny_table_are_learned():
     x, y = pd.DataFrame({"shop": list("abc") * 4}), np.tile([0.0, 5.0, 2.0], 4)
-    trainer = replace(BRIEF, max_steps=100)
-    assert MonotoneRegressor(model=SMALL, trainer=trainer).fit(x, y).score(x, y) > 0.9
+    assert MonotoneRegressor(random_state=0).fit(x, y).score(x, y) > 0.99
 
 
 def test_a_fit_depends_on_its_seed_alone():
