@@ -1,6 +1,6 @@
 """One epoch of a 50 x 9 DLN on generated rows of 10 features: seconds and peak memory.
 
-    python scripts/benchmarks/bench_lattice_scale.py
+    python scripts/benchmarks/lattices/bench_lattice_scale.py
 
 Each size runs in a process of its own, and its time includes placing the keypoints.
 """

@@ -1,6 +1,6 @@
 """CPU time and peak memory of the default fit on 300,000 and on 3 million rows of 20 columns.
 
-python scripts/benchmarks/bench_scale.py [rows ...]
+python scripts/benchmarks/tables/bench_scale.py [rows ...]
 
 The peak is the whole process's, with the table and the libraries in it. Linux only.
 """

@@ -1,6 +1,6 @@
 """The time to score one row of a DataFrame, beside LightGBM's scikit-learn class.
 
-python scripts/benchmarks/bench_scoring.py
+python scripts/benchmarks/tables/bench_scoring.py
 """
 
 import timeit

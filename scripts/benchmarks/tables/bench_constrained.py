@@ -1,6 +1,6 @@
 """The time of a training step of `method=constrained` over that of `method=mixup`, on real tables.
 
-python scripts/benchmarks/bench_constrained.py [--data compas adult] [--rounds 30]
+python scripts/benchmarks/tables/bench_constrained.py [--data compas adult] [--rounds 30]
 
 Both train from their start, in alternating rounds of 10 steps. The times are CPU medians.
 """

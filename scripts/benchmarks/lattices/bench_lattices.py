@@ -1,7 +1,7 @@
 """Time the six-layer DLN: fused kernels, plain torch and, with --tfl, TensorFlow Lattice.
 
-    python -m venv /tmp/tfl && /tmp/tfl/bin/pip install tensorflow-cpu tf-keras tensorflow-lattice
-    python scripts/benchmarks/bench_lattices.py --tfl /tmp/tfl/bin/python
+    python -m venv .venv-tfl && .venv-tfl/bin/pip install tensorflow-cpu tf-keras tensorflow-lattice
+    python scripts/benchmarks/lattices/bench_lattices.py --tfl .venv-tfl/bin/python
 
 A training step is forward, backward, Adam and the projection. Run it on an idle machine, or set
 BENCH_THREADS=1, which gives each side one thread and counts CPU time.

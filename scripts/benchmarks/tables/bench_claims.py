@@ -1,6 +1,6 @@
 """Claim frequency on freMTPL2freq, beside a GLM and monotone LightGBM.
 
-python scripts/benchmarks/bench_claims.py freMTPL2freq.csv [--seeds 0 1 2] [--models default]
+python scripts/benchmarks/tables/bench_claims.py freMTPL2freq.csv [--seeds 0 1 2] [--models default]
 
 Each seed trains on 60,000 random policies and tests on the rest.
 """
