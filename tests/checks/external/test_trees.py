@@ -99,6 +99,8 @@ def test_boosted_stumps_that_are_monotone_without_constraints(model):
 def test_boosters_take_text_other_column_orders_and_further_columns():
     rows = X.astype({"region": "str"}).assign(target=Y).iloc[:, ::-1]
     for booster in (light().fit(X, Y).booster_, xgb().fit(X, Y).get_booster()):
+        if hasattr(booster, "feature_types") and not hasattr(booster, "get_categories"):
+            rows = rows.assign(region=X.region)  # XGBoost keeps the categories since 3.1.
         assert audit(booster, RULES, data=rows).status == "proved"
         assert audit(booster, Constraints(["age"]), data=rows).status == "refuted"
 
