@@ -88,11 +88,21 @@ class MonotoneEstimator(BaseEstimator):
             **{name: getattr(self, name, None) for name in _COLUMN_ARGUMENTS},
         )
         fitted.named, fitted.classes = hasattr(X, "columns"), classes
-        box = fitted.encoding.constraints, fitted.encoding.domain
-        options = self.trainer, self.penalty, self.penalty_weight, log, checkpoint
-        context = FitContext(*box, fitted.objective, rows, rows, seed, *options)
-        numbers = None if sample.groups is None else torch.from_numpy(sample.groups)
-        context = replace(context, inputs=fitted.encoding.inputs, groups=numbers)
+        context = FitContext(
+            fitted.encoding.constraints,
+            fitted.encoding.domain,
+            fitted.objective,
+            train=rows,
+            validation=rows,
+            seed=seed,
+            trainer=self.trainer,
+            penalty=self.penalty,
+            penalty_weight=self.penalty_weight,
+            log=log,
+            checkpoint=checkpoint,
+            inputs=fitted.encoding.inputs,
+            groups=None if sample.groups is None else torch.from_numpy(sample.groups),
+        )
         del rows  # a split copies them
         if validation is None:
             context = with_held_out_rows(context, values, self.validation_fraction)

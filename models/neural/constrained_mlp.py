@@ -39,7 +39,7 @@ class ConstrainedMLP(Constrained, Assembled):
         if not hidden:
             raise InputError("hidden is empty. Give the width of one layer or more.")
         mlp = MLP(Constraints(), domain, data=data, hidden=hidden, activation=activation)
-        backbone = nn.Sequential(mlp.inputs, *mlp.layers[:-1])
+        backbone = nn.Sequential(mlp.inputs, *list(mlp.layers)[:-1])
         super().__init__(
             backbone,
             constraints,

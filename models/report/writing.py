@@ -132,7 +132,7 @@ def _features(
 ) -> list[dict[str, Any]]:
     """Every column that varies gets its bands; the first 60 also get a figure."""
     codes, outcome = given
-    pooled = (np.r_[codes, train[0]], outcome.joined(train[1])) if train else given
+    all_codes, all_outcomes = (np.r_[codes, train[0]], outcome.joined(train[1])) if train else given
     some = codes[sample(len(codes), 1000)]
     positions = by_influence(fitted, some[:100])
     drawn = response_curves(fitted, some[:50], positions[:_MOST_FIGURES], some, place)
@@ -150,7 +150,9 @@ def _features(
                 "range": _range(column),
                 "status": verdict.by_feature.get(column.name, verdict.status),
                 "bands": list(zip(labels, groups, strict=True)),
-                "contradiction": find_contradiction(fitted, position, *pooled, place),
+                "contradiction": find_contradiction(
+                    fitted, position, all_codes, all_outcomes, place
+                ),
                 "figure": curve and figures.feature(labels, groups, curve, unit),
             }
         )

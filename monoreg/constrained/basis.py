@@ -158,7 +158,8 @@ def _pieces(term: Term, points: np.ndarray, values: np.ndarray, turn: float) -> 
         reach = _OUTLIER * values.std()
         lengths = np.diff(points.clip(values.mean() - reach, values.mean() + reach))
         pieces = (clipped - centre) * scale
-        share = sum(each / ((pieces @ each).std() or math.inf) for each in (used * 1.0, lengths))
+        for each in (used * 1.0, lengths):
+            share += each / ((pieces @ each).std() or math.inf)
         total = pieces @ share
         share /= max(total.std(), abs(total).max() / _LARGEST_TOTAL) or 1
     return np.stack([low, high, centre, scale * term.direction, share])

@@ -92,10 +92,9 @@ class Constrained(nn.Module):
         medians = np.quantile(sample, 0.5, axis=0, method="lower")
         constants[list(self.columns)] = torch.tensor(medians).to(constants)
         self.register_buffer("constants", constants)
-        self.heads: Any = nn.ModuleList(
-            Head(self._basis(terms, sample, keypoints), hidden, count) for terms, count in groups
-        )
-        self.steer = nn.Linear(width, sum(head.steering_width for head in self.heads))
+        heads = [Head(self._basis(terms, sample, keypoints), hidden, n) for terms, n in groups]
+        self.heads: Any = nn.ModuleList(heads)
+        self.steer = nn.Linear(width, sum(head.steering_width for head in heads))
         with torch.no_grad():
             self.steer.weight.mul_(0.5)
             self.steer.bias.uniform_(-0.5, 0.5)

@@ -1,13 +1,13 @@
 """Inference on the CPU with NumPy arrays between the layers, which spares most calls of torch."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from monoreg import torch_private
 from monoreg.layers.calibrator import Calibrator
@@ -39,7 +39,7 @@ class FusedInference:
     def __init__(self) -> None:
         self._steps: dict[int, _Step] = {}
 
-    def run(self, layers: nn.ModuleList, x: Tensor) -> Tensor | None:
+    def run(self, layers: Iterable[Any], x: Tensor) -> Tensor | None:
         """The last layer's output, or None if the layers must be called."""
         if torch.is_grad_enabled() or not (is_eager(x) and x.ndim == 2 and has_kernels(x)):
             return None

@@ -22,7 +22,7 @@ def batch_statistics(norms: list[nn.Module], until: nn.Module) -> Iterator[None]
     Running statistics hide from the gradient that a change of scale or shift is undone in
     training, and a net that follows such a gradient learns slowly or not at all.
     """
-    done = []
+    done: list[bool] = []
 
     def normalise(norm: Any, inputs: Any, _output: Tensor) -> Tensor | None:
         (x,) = inputs
