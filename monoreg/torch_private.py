@@ -77,6 +77,13 @@ def is_intercepted(module: nn.Module) -> bool:
     )
 
 
+def has_backward_hooks(module: nn.Module) -> bool:
+    """Whether `module` has backward hooks of its own, or all modules have."""
+    registry = nn.modules.module
+    everywhere = registry._global_backward_hooks or registry._global_backward_pre_hooks
+    return bool(module._backward_hooks or module._backward_pre_hooks or everywhere)
+
+
 def is_batched_grad(grad: Tensor) -> bool:
     """Whether `grad` comes from `autograd.grad(..., is_grads_batched=True)`."""
     return torch._C._functorch.is_legacy_batchedtensor(grad)

@@ -109,6 +109,18 @@ def test_a_hook_or_a_replaced_forward_intercepts_a_module():
     assert torch_private.is_intercepted(module)
 
 
+def test_backward_hooks_are_seen():
+    module, registry = nn.Identity(), nn.modules.module
+    for register in (
+        module.register_full_backward_hook,
+        module.register_full_backward_pre_hook,
+        registry.register_module_full_backward_pre_hook,
+    ):
+        with register(print):
+            assert torch_private.has_backward_hooks(module)
+    assert not torch_private.has_backward_hooks(module)
+
+
 def test_a_batched_gradient_is_told_from_a_plain_one():
     x, seen = torch.ones(2, requires_grad=True), []
     y = 2 * x

@@ -10,6 +10,7 @@ from monoreg.errors import InputError
 from monoreg.layers import Calibrator
 from monoreg.layers.inference import FusedInference
 from monoreg.layers.keypoints import row_weights, warn_if_unresolved
+from monoreg.layers.training import fused_training
 from monoreg.models.assembled import Assembled
 from monoreg.models.lattice.builders import (
     REGULARIZERS,
@@ -82,7 +83,8 @@ class LatticeStack(Assembled):
 
     def forward(self, x: Tensor) -> Tensor:
         x, layers = self.scale(x), self.layers
-        if (y := self._inference.run(layers, x)) is not None:
+        fused = fused_training if self.training else self._inference.run
+        if (y := fused(layers, x)) is not None:
             return y
         for layer in layers:
             x = layer(x)

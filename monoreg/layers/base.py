@@ -1,7 +1,6 @@
 """What every constrained layer shares: weights that are feasible whenever they are used."""
 
 import copy
-import math
 from typing import Any, TypeVar
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 
 from monoreg.errors import InputError
 from monoreg.layers.cache import ContentCache
-from monoreg.layers.fusion import holds_values, is_eager
+from monoreg.layers.fusion import has_nan, holds_values, is_eager
 from monoreg.spec.guarantee import Guarantee
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -112,8 +111,7 @@ class ConstrainedLayer(nn.Module):
             )
         if self._takes_nan or not (x.is_cpu and is_eager(x)):
             return
-        # NumPy stays on the core that holds the rows, where torch would wake the others.
-        if math.isnan(x.float().numpy(force=True).min(initial=0)):
+        if has_nan(x.float().numpy(force=True)):
             raise InputError(
                 f"There is NaN in column {int(x.isnan().nonzero()[0, -1])} of the input of a "
                 f"{name}. For missing values, start with a Calibrator(missing=True). If the data "

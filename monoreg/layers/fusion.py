@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import importlib
+import math
 from collections.abc import Iterator
 from types import ModuleType
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -53,6 +55,18 @@ def holds_values(tensor: Tensor) -> bool:
 def has_kernels(tensor: Tensor) -> bool:
     """Whether the kernels are switched on, and serve this device and dtype."""
     return _fusing and tensor.is_cpu and tensor.dtype in (torch.float32, torch.float64)
+
+
+def may_skip_calls(x: Tensor) -> bool:
+    """Whether kernels may stand in for calls of layers on `x`, as nothing else must see them."""
+    if not (is_eager(x) and x.ndim == 2 and has_kernels(x)):
+        return False
+    return not (torch.is_autocast_enabled("cpu") or torch_private.has_global_forward_hooks())
+
+
+def has_nan(x: np.ndarray) -> bool:
+    """NumPy stays on the core that holds the rows, where torch would wake the others."""
+    return math.isnan(x.min(initial=0))
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from monoreg import torch_private
 from monoreg.layers.calibrator import Calibrator
-from monoreg.layers.fusion import has_kernels, is_eager, kernels
+from monoreg.layers.fusion import has_kernels, has_nan, is_eager, kernels, may_skip_calls
 from monoreg.layers.lattice import Lattice
 from monoreg.layers.linear import LinearEmbedding
 
@@ -41,9 +41,7 @@ class FusedInference:
 
     def run(self, layers: Iterable[Any], x: Tensor) -> Tensor | None:
         """The last layer's output, or None if the layers must be called."""
-        if torch.is_grad_enabled() or not (is_eager(x) and x.ndim == 2 and has_kernels(x)):
-            return None
-        if torch.is_autocast_enabled("cpu") or torch_private.has_global_forward_hooks():
+        if torch.is_grad_enabled() or not may_skip_calls(x):
             return None
         steps, (rows, width) = [], x.shape
         for depth, layer in enumerate(layers):
@@ -60,7 +58,7 @@ class FusedInference:
         columns = x.numpy().T.copy()
         for step in steps:
             columns = step.batch(columns)
-        return None if _has_nan(columns) else torch.from_numpy(np.ascontiguousarray(columns.T))
+        return None if has_nan(columns) else torch.from_numpy(np.ascontiguousarray(columns.T))
 
     def _step(self, depth: int, layer: Any) -> _Step | None:
         prepare = _PREPARE.get(type(layer))
@@ -81,10 +79,6 @@ class FusedInference:
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return FusedInference, ()  # A copy starts empty.
-
-
-def _has_nan(x: np.ndarray) -> bool:
-    return math.isnan(x.min(initial=0))
 
 
 def _calibrator(layer: Calibrator) -> tuple[Kernel, Kernel] | None:
