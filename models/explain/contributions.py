@@ -16,6 +16,7 @@ from monoreg.models.explain.outputs import choose_output, per_unit, select
 from monoreg.models.fitting.fitted import FittedModel
 
 _CELLS = 2**22  # of the rows on the paths that are held at one time
+_FEW_COLUMNS = 8  # Up to here, each reference row starts two paths.
 
 
 def contributions(fitted: FittedModel, X: Any, output: Hashable = None) -> pd.DataFrame:
@@ -23,10 +24,7 @@ def contributions(fitted: FittedModel, X: Any, output: Hashable = None) -> pd.Da
     codes, place = fitted.read(X), choose_output(fitted, output)
     reference = per_unit(fitted, _reference(fitted))
     width = codes.shape[1]
-    random = np.random.default_rng(0)
-    orders = np.array([random.permutation(width) for _ in reference])
-    # With each order reversed too, two interacting columns get equal shares.
-    orders, starts = np.r_[orders, orders[:, ::-1]], np.r_[reference, reference]
+    orders, starts = _paths(reference)
     base = select(fitted.linear(starts), place)
     values = np.zeros_like(codes)
     paths = int(np.clip(_CELLS // width**2, 1, len(orders)))
@@ -46,6 +44,18 @@ def _reference(fitted: FittedModel) -> np.ndarray:
         return np.asarray(fitted.reference, dtype=np.float64)
     columns = fitted.encoding.columns
     return np.array([[each.fill if isinstance(each, Number) else 0.0 for each in columns]])
+
+
+def _paths(reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each path's order of the columns, and the row that it starts from.
+
+    With each order reversed too, two interacting columns get equal shares.
+    """
+    rows, width = reference.shape
+    starts = np.r_[reference, reference] if rows % 2 or width <= _FEW_COLUMNS else reference
+    random = np.random.default_rng(0)
+    orders = np.array([random.permutation(width) for _ in range(len(starts) // 2)])
+    return np.r_[orders, orders[:, ::-1]], starts
 
 
 def _steps(

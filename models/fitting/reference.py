@@ -2,17 +2,18 @@
 
 import numpy as np
 
-_ROWS = 16
+_ROWS, _ROWS_IF_WIDE, _WIDE = 16, 12, 16  # `explain` calls the model for each cell of them.
 
 
 def reference_rows(codes: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """A Latin hypercube sample (16, columns) of the codes of the training rows.
+    """A Latin hypercube sample (rows, columns) of the codes of the training rows.
 
     Each column holds its own weighted quantiles, missing cells included, in an order of its own.
     So the sample follows each column's distribution closely, and copies no training row.
     """
     random = np.random.default_rng(0)
-    shares = (np.arange(_ROWS) + 0.5) / _ROWS
+    rows = _ROWS_IF_WIDE if codes.shape[1] > _WIDE else _ROWS
+    shares = (np.arange(rows) + 0.5) / rows
     columns = []
     for values in codes.T:
         order = np.argsort(values, kind="stable")

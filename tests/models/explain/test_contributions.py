@@ -54,6 +54,14 @@ def test_pairwise_interactions_get_their_exact_shapley_values():
     np.testing.assert_allclose(model.explain(x[:1]).iloc[0, :3], np.mean(exact, axis=1))
 
 
+def test_additive_effects_are_exact_in_a_wide_table():
+    x = np.random.default_rng(0).random((60, 20))
+    model = MonotoneRegressor(trainer=quick(1)).fit(x, x[:, 0])
+    model.fitted_.linear = lambda c: np.square(c).sum(1)
+    exact = x[0] ** 2 - np.square(model.fitted_.reference).mean(0)
+    np.testing.assert_allclose(model.explain(x[:1]).iloc[0, :20], exact)
+
+
 def test_a_classifier_is_explained_in_the_log_odds_of_its_positive_class():
     model = fit(MonotoneClassifier, np.where(RISK > 0, "bad", "good"), positive_class="bad")
     chance = model.response(ROWS)
