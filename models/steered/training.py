@@ -76,11 +76,16 @@ def _sized(trainer: Trainer, rows: int, worth: float) -> Trainer:
     if batch == DEFAULT_TRAINER.batch_size:
         batch *= 2 ** sum(rows >= least for least in _LARGER_BATCHES)
         batch *= 2 if worth < _RARE and rows >= _LARGER_BATCHES[0] else 1
+    lr, decay = trainer.lr, trainer.weight_decay
+    if lr == DEFAULT_TRAINER.lr and batch > DEFAULT_TRAINER.batch_size and worth >= _RARE:
+        lr, decay = 2 * lr, decay / 2  # A larger batch bears a larger step.
     planned = max(_STEPS_PER_ROOT_ROW * math.sqrt(worth * rows * 128 / batch), _FEWEST_STEPS)
     most = max(trainer.epochs * math.ceil(rows / batch), trainer.min_steps)
     steps = min(trainer.max_steps or max(round(planned), trainer.min_steps), most)
     every = trainer.validate_every or math.ceil(steps / _ROUNDS)
-    return replace(trainer, batch_size=batch, max_steps=steps, validate_every=every)
+    return replace(
+        trainer, batch_size=batch, lr=lr, weight_decay=decay, max_steps=steps, validate_every=every
+    )
 
 
 class OutOfFold(Task):
