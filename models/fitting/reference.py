@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_ROWS, _ROWS_IF_WIDE, _WIDE = 16, 12, 16  # `explain` calls the model for each cell of them.
+_ROWS, _ROWS_IF_WIDE, _WIDE = 16, 10, 16  # `explain` calls the model for each cell of them.
 
 
 def reference_rows(codes: np.ndarray, weight: np.ndarray) -> np.ndarray:
