@@ -14,7 +14,7 @@ from monoreg.models.assembled import Assembled
 from monoreg.models.fitting.learner import FitContext, Learner
 from monoreg.models.steered.features import Features, layout_for
 from monoreg.models.steered.scales import Factors
-from monoreg.models.steered.training import DEFAULT_TRAINER, information, train
+from monoreg.models.steered.training import DEFAULT_TRAINER, RARE, information, train
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
 from monoreg.spec.guarantee import Guarantee
@@ -115,16 +115,17 @@ class SteeredEnsemble(Assembled, Learner):
 
     @classmethod
     def learn(cls, context: FitContext, **options: Any) -> Self:
-        sample, inputs = context.sample(), context.inputs
+        sample, inputs, worth = context.sample(), context.inputs, information(context)
         if len(sample) > _SAMPLE_ROWS:
             generator = torch.Generator().manual_seed(context.seed)
             sample = sample[torch.randperm(len(sample), generator=generator)[:_SAMPLE_ROWS]]
         layout = layout_for(
             sample,
-            round(len(context.train.y) * information(context)),
+            round(len(context.train.y) * worth),
             context.constraints.directions(context.domain),
             unseen={j: int(each.high) for j, each in enumerate(inputs) if each.kind == "code"},
             effects=[j for j, each in enumerate(inputs) if each.kind == "effect"],
+            rare=worth < RARE,
         )
         options |= {"data": sample, "outputs": context.objective.width, "layout": layout}
         with seeded(context.seed):

@@ -12,6 +12,7 @@ from monoreg.constrained.terms import Term
 
 # Pieces grow with the root of the rows in a small table, and in proportion beyond that.
 _PIECES_PER_ROOT_ROW, _SMALL_TABLE, _ROWS_PER_PIECE = 0.35, 2500, 60
+_PIECES_PER_ROOT_ROW_IF_RARE = 0.9  # Rare events gather in thin tails, which few pieces miss.
 _FEWEST_PIECES, _MOST_PIECES = 8, 128
 _MOST_CONSTRAINED_PIECES, _MOST_EFFECT_PIECES = 24, 4
 _MOST_LEVELS, _FEWEST_LEVEL_ROWS = 64, 5
@@ -98,12 +99,15 @@ def layout_for(
     directions: Sequence[int],
     unseen: Mapping[int, int],
     effects: Collection[int],
+    rare: bool = False,
 ) -> dict[str, Any]:
     """How many ramps or indicators each input gets, from a `sample` of that many training `rows`.
 
-    `unseen` gives, for each input that holds level codes, the code of an unseen level.
+    `unseen` gives, for each input that holds level codes, the code of an unseen level. `rare` says
+    that the target counts rare events.
     """
-    supported = max(_PIECES_PER_ROOT_ROW * rows**0.5, (rows - _SMALL_TABLE) / _ROWS_PER_PIECE)
+    per_root_row = _PIECES_PER_ROOT_ROW_IF_RARE if rare else _PIECES_PER_ROOT_ROW
+    supported = max(per_root_row * rows**0.5, (rows - _SMALL_TABLE) / _ROWS_PER_PIECE)
     pieces = int(np.clip(supported, _FEWEST_PIECES, _MOST_PIECES))
     wanted = []
     for j, values in enumerate(sample.T.numpy()):

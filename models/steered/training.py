@@ -31,7 +31,8 @@ DEFAULT_TRAINER = Trainer(
 _STEPS_PER_ROOT_ROW = 16.0
 _FEWEST_STEPS, _ROUNDS, _WARM_UP = 500, 20, 20
 _CHUNK_ROWS = 1024
-_USUAL_DISPERSION, _RARE, _FEWEST_ROWS = 3.0, 0.1, 1000
+RARE = 0.1  # A target counts rare events if a row's `information` is less than this.
+_USUAL_DISPERSION, _FEWEST_ROWS, _DECAY_IF_RARE = 3.0, 1000, 0.4
 _MOST_GAIN = {False: 3.0, True: 6.0}  # Under a log link, thin tails hold much of the total.
 # The scales take a step after every few of the weights. Left alone, they drift back up to 1.
 _SCALES_EVERY, _SCALES_LR, _LAYER_SCALES_LR, _DRIFT = 3, 0.08, 0.024, 0.06
@@ -75,9 +76,11 @@ def _sized(trainer: Trainer, rows: int, worth: float) -> Trainer:
     batch = trainer.batch_size
     if batch == DEFAULT_TRAINER.batch_size:
         batch *= 2 ** sum(rows >= least for least in _LARGER_BATCHES)
-        batch *= 2 if worth < _RARE and rows >= _LARGER_BATCHES[0] else 1
+        batch *= 2 if worth < RARE and rows >= _LARGER_BATCHES[0] else 1
     lr, decay = trainer.lr, trainer.weight_decay
-    if lr == DEFAULT_TRAINER.lr and batch > DEFAULT_TRAINER.batch_size and worth >= _RARE:
+    if lr == DEFAULT_TRAINER.lr and worth < RARE:
+        decay *= _DECAY_IF_RARE
+    elif lr == DEFAULT_TRAINER.lr and batch > DEFAULT_TRAINER.batch_size:
         lr, decay = 2 * lr, decay / 2  # A larger batch bears a larger step.
     planned = max(_STEPS_PER_ROOT_ROW * math.sqrt(worth * rows * 128 / batch), _FEWEST_STEPS)
     most = max(trainer.epochs * math.ceil(rows / batch), trainer.min_steps)

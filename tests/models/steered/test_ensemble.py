@@ -103,6 +103,15 @@ def test_levels_of_a_tiny_table_are_learned():
     assert MonotoneRegressor(random_state=0).fit(x, y).score(x, y) > 0.99
 
 
+def test_rare_events_get_ramps_in_the_tails():
+    random = np.random.default_rng(0)
+    x = pd.DataFrame(random.random((20_000, 3)), columns=["up", "down", "age"])
+    model = regressor(loss="poisson", trainer=replace(BRIEF, max_steps=1))
+    layout = model.fit(x, random.poisson(0.03, len(x))).network_.architecture["layout"]
+    assert layout["rows"] == 1000
+    assert dict(layout["numbers"])[2] == 28
+
+
 def test_a_fit_depends_on_its_seed_alone():
     x, y = table(100)
     state = torch.get_rng_state()
