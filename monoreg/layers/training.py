@@ -24,7 +24,8 @@ def fused_training(layers: Iterable[Any], x: Tensor) -> Tensor | None:
     """The last layer's output, or None if the layers must be called."""
     if not (torch.is_grad_enabled() and may_skip_calls(x) and len(x)):
         return None
-    layers, parameters, width = list(layers), [], x.shape[1]
+    layers, width = list(layers), x.shape[1]
+    parameters: list[Any] = []
     for layer in layers:
         if not (layer.training and _has_step(layer) and layer.in_features == width):
             return None
