@@ -4,7 +4,7 @@ from typing import Literal
 
 import pandas as pd
 
-from monoreg.data.io.cells import distinct, matches, spread
+from monoreg.data.io.cells import distinct, joined, matches, spread
 from monoreg.data.io.dates import share_of_dates
 from monoreg.data.io.numbers import (
     MARKS,
@@ -30,6 +30,8 @@ def kind_of(cells: pd.Series) -> Kind:
         return "date" if compact and share_of_dates(sample) == 1 else "number"
     if matches(sample, "(?i:true|false)").all() and matches(present, "(?i:true|false)").all():
         return "true/false"
+    if joined(sample).replace(b" ", b"").isalpha():  # spares the slow patterns below
+        return "text"
     parts = split_numbers(sample)
     numeric = are_digits(parts.digits)
     views = spread(sample, 100), distinct(sample)[:100]  # a word may stand for many missing dates

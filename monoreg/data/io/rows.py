@@ -48,7 +48,7 @@ class RowFilter:
             return chunk
         named = np.array([bool(name) for name in chunk.columns])
         short = columns[np.flatnonzero(named)[-1]].isna().to_numpy()
-        figures = np.array([_holds_figures(cells) for cells in columns])
+        figures = _hold_figures(columns)
         kinds = {
             "a note": _notes(columns, filled, figures, short),
             "the header again": _headers(chunk.loc[:, named]),
@@ -145,10 +145,14 @@ def _holds_words(cells: pd.Series) -> bool:
     return bool(joined(cells).translate(None, b"0123456789.,+-/: "))
 
 
-def _holds_figures(cells: pd.Series) -> bool:
-    top = pc.utf8_trim_whitespace(pa.array(cells)[:200].drop_null())
-    top = top.filter(pc.invert(pc.is_in(top, _MISSING)))
-    return bool(len(top) and matches(top, _FIGURE).mean() > 0.5)
+def _hold_figures(columns: list[pd.Series]) -> np.ndarray:
+    """Which columns begin with mostly numbers or dates. One search, as patterns compile slowly."""
+    tops = [pa.table([pa.array(cells)[:200]], [""])[0] for cells in columns]
+    top = pc.utf8_trim_whitespace(pa.concat_arrays([each.combine_chunks() for each in tops]))
+    present = np.array(pc.and_not(pc.is_valid(top), pc.is_in(top, _MISSING)))
+    counts = np.array([present & matches(top, _FIGURE), present]).reshape(2, len(columns), -1)
+    figures, cells = counts.sum(axis=2)
+    return 2 * figures > cells
 
 
 def _notes(
@@ -201,10 +205,11 @@ def _is_units(row: pd.Series, figures: np.ndarray) -> bool:
 
 
 def _summary(values: np.ndarray) -> np.ndarray:
-    present = ~np.isnan(values)
-    known = values if present.all() else np.where(present, values, 0)
+    missing = np.isnan(values)
+    known = np.where(missing, 0, values) if missing.any() else values
     largest = np.maximum(known.max(axis=0, initial=0), -known.min(axis=0, initial=0))
-    return np.array([known.sum(axis=0), present.sum(axis=0), (known != 0).sum(axis=0), largest])
+    counts = [[np.count_nonzero(each) for each in flags.T] for flags in (~missing, known != 0)]
+    return np.array([known.sum(axis=0), *counts, largest])
 
 
 def _merged(first: np.ndarray, second: np.ndarray) -> np.ndarray:
