@@ -15,17 +15,22 @@ TEXT = pd.ArrowDtype(pa.string())
 _NEVER_LEVELS = (
     *("", ".", "NULL", "(null)", "<null>", "[null]", "\\N", "<NA>", "(blank)"),
     *("#N/A", "#NV", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NULL!", "#NAME?"),
+    *("#NA", "#N/A N/A", "#SPILL!", "#CALC!", "#ERROR!", "#N/D", "#N/B", "#WERT!", "#BEZUG!"),
+    *("#ZAHL!", "#VALEUR!", "#NOMBRE!", "#VALOR!", "#¡VALOR!", "#¡DIV/0!", "#¡REF!", "#VALORE!"),
+    *(f"Err:{code}" for code in range(501, 540)),
 )
 # These are missing among numbers and dates. Among text, "NA" or "None" may be a level.
 _SOMETIMES_LEVELS = (
     *("NA", "N/A", "N.A.", "N.A", "NaN", "NaT", "None", "nil", "missing", "?", "..", "..."),
+    *("-NaN", "1.#QNAN", "-1.#QNAN", "1.#IND", "-1.#IND", "N/D", "N.D.", "k.A.", "not available"),
+    *("(none)", "(empty)", "(missing)", "<none>", "<missing>"),
     *("-", "--", "---", "\N{EN DASH}", "\N{EM DASH}", "0000-00-00", "0000-00-00 00:00:00"),
     *(f".{letter}" for letter in "_abcdefghijklmnopqrstuvwxyz"),
 )
 
 
 def _in_any_case(marks: Collection[str]) -> frozenset[str]:
-    cases = (str, str.lower, str.upper, str.title)
+    cases = (str, str.lower, str.upper, str.title, str.capitalize)
     return frozenset(case(mark) for mark in marks for case in cases)
 
 

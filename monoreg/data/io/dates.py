@@ -35,22 +35,26 @@ _SPELLINGS = [
         rf"{_NAME}(?:[-/]|[ ,]*(?=\d{{4}})){_YEAR}",
         r"(?P<y>(?:19|20)\d\d)[-/M](?P<m>\d\d)",
         r"(?P<m>\d\d?)[-/](?P<y>(?:19|20)\d\d)",
+        r"(?P<y>(?:19|20)\d\d)[-/ ]?Q(?P<quarter>[1-4])",
+        r"Q(?P<quarter>[1-4])[-/ ]?(?P<y>(?:19|20)\d\d)",
+        r"(?P<y>(?:19|20)\d\d)-?W(?P<week>\d\d)",
     )
 ]
+_ZONE = "Z|UTC|MSK|[A-Z]{2,3}T"  # A name is dropped, as several zones may share it.
 _CELL = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?(?P<date>.+?)"
     r"(?:(?:[T:]|,? +)(?P<hour>\d\d?)[:.](?P<minute>\d\d)"
     r"(?:[:.](?P<second>\d\d)(?P<fraction>\.\d+)?)? ?"
-    r"(?P<half>[ap]m)? ?(?:Z|UTC|GMT)?(?P<offset>[+-]\d\d(?::?\d\d)?)?)?",
+    rf"(?P<half>[ap]m)? ?(?:{_ZONE})?(?P<offset>[+-]\d\d(?::?\d\d)?)?(?: \([\w ]+\))?)?",
     re.IGNORECASE,
 )
-_YEAR_AFTER_TIME = re.compile(r"( \d\d:\d\d:\d\d(?: UTC| GMT)?)( \d{4})$")  # as in C's ctime
+_YEAR_AFTER_TIME = re.compile(rf"( \d\d:\d\d:\d\d(?: (?:{_ZONE}))?)( \d{{4}})$")  # as in C's ctime
 _ISO = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?"
 
 
 def share_of_dates(cells: pd.Series) -> float:
     """The share of the cells that are dates, in whichever order of day and month."""
-    shaped = cells[matches(cells, r".{0,30}\d.{0,30}\d.{0,30}")]
+    shaped = cells[matches(cells, r".{0,30}\d.{0,30}\d.{0,50}")]
     dates = sum(any(to_iso(cell, order) for order in ORDERS) for cell in shaped)
     return dates / max(1, len(cells))
 
@@ -120,8 +124,16 @@ def to_iso(cell: str, order: str) -> str | None:
     if len(fields["y"]) <= 2:
         year = _FIRST_YEAR + (year - _FIRST_YEAR) % 100
     with suppress(ValueError):
-        return date(year, _month(fields["m"]), int(fields.get("d") or 1)).isoformat() + _time(whole)
+        return _first_day(year, fields).isoformat() + _time(whole)
     return None
+
+
+def _first_day(year: int, fields: dict[str, str]) -> date:
+    if "week" in fields:
+        return date.fromisocalendar(year, int(fields["week"]), 1)
+    if "quarter" in fields:
+        return date(year, 3 * int(fields["quarter"]) - 2, 1)
+    return date(year, _month(fields["m"]), int(fields.get("d") or 1))
 
 
 def _month(text: str) -> int:

@@ -34,11 +34,12 @@ def kind_of(cells: pd.Series) -> Kind:
         return "text"
     parts = split_numbers(sample)
     numeric = are_digits(parts.digits)
-    views = spread(sample, 100), distinct(sample)[:100]  # a word may stand for many missing dates
-    if numeric.mean() < 1 and any(share_of_dates(cells) >= _MOSTLY for cells in views):
-        return "date"
     units = units_of(parts[numeric])
-    if any(unit and not is_symbol(unit) for unit in units):
+    worded = any(unit and not is_symbol(unit) for unit in units)  # as "3 kg", but also "2024Q3"
+    views = spread(sample, 100), distinct(sample)[:100]  # a word may stand for many missing dates
+    if (worded or not numeric.all()) and any(share_of_dates(view) >= _MOSTLY for view in views):
+        return "date"
+    if worded:
         if numeric.all() and len(units) == 1:
             return "number"
         # "2 weeks" and "1 month", or "12A" and "7F", are labels; so are "2 years" and "10+ years".

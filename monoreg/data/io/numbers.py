@@ -22,10 +22,11 @@ _DIGITS = {
 }
 _CODES = "USD EUR GBP CHF JPY CNY INR CAD AUD NZD SEK NOK DKK PLN CZK HUF BRL MXN ZAR SGD HKD KRW"
 _SYMBOL = rf"%|[A-Z]{{0,2}}\p{{Sc}}|{'|'.join(_CODES.split())}|Rs\.?|Fr\.|kr\.?"
+_WORD = r"(?:[\pL\p{Sc}%‰°]|/ ?\pL)[\pL\pM\p{Sc}%°/.]*(?:/\d+ ?\pL+|[23])?"  # of a unit
 _PARTS = (
     rf"^(?P<open>[-+(]?) ?(?P<prefix>{_SYMBOL})? *(?P<sign>[-+(]?) ?"
     rf"(?P<digits>[.,]?\d(?:[\d.,{_SPACES}]*\d)?\.?(?:[eE][+-]?\d+)?) ?(?P<close>[-)]?) *"
-    r"(?P<suffix>[\pL\p{Sc}%‰°][\pL\pM\p{Sc}%°/.]*[23]?)?(?P<end>[-)]?)$"
+    rf"(?P<suffix>{_WORD}(?: {_WORD})*)?(?P<end>[-)]?)$"
 )
 _ACCOUNTING_ZERO = r"^(\p{Sc}) *-$|^- *(\p{Sc})$"
 _DECISIVE = 300  # cells

@@ -39,6 +39,10 @@ def reading_of(path):
         (["1.234,50 €", "12\u00a0000 €", "-3 €"], [1234.5, 12000, -3], "€"),
         (["CHF 1'234.50", "CHF 2"], [1234.5, 2], "CHF"),
         (["12.5 kg", "3kg"], [12.5, 3], "kg"),
+        (["950 sq ft", "1,200.5 sq ft"], [950, 1200.5], "sq ft"),
+        (["4.5% p.a.", "3% p.a."], [4.5, 3], "% p.a."),
+        (["6.1 L/100km", "7 L/100km"], [6.1, 7], "L/100km"),
+        (["$30/yr", "$45/yr"], [30, 45], "$/yr"),
         (["2 months", "1 month", " 36 months"], [2, 1, 36], "months"),
         (
             ["(3.5)", "2-", "\u22121", "+4", "\uff11\uff12", "1E+3"],
@@ -69,6 +73,7 @@ def test_mixed_units_are_refused(write, cells):
         ["1st", "2nd"],
         ["2 weeks", "1 month"],
         ["2 years"] * 9 + ["10+ years"],
+        [f"{i} {'ABCDE'[i % 5]}sh Street" for i in range(1, 40)],
         ["1.2.10", "1.3.11"],
         ["18-25", "26-35"],
         ["NA", "None", "EU"],
@@ -80,7 +85,11 @@ def test_labels_stay_labels(write, cells):
 
 
 @pytest.mark.parametrize(
-    "mark", [".", ".A", "NULL", "\\N", "(null)", "#N/A", "#DIV/0!", "n/a", "NaN", "-", " "]
+    "mark",
+    [
+        *(".", ".A", "NULL", "\\N", "(null)", "#N/A", "#DIV/0!", "n/a", "NaN", "-", " "),
+        *("#SPILL!", "#WERT!", "Err:502", "-nan", "1.#QNAN", "(none)", "Not available"),
+    ],
 )
 def test_a_missing_mark_is_missing_however_often_it_stands(write, mark):
     rows = read_rows(write(x=["1", "2", mark, mark, mark], day=[*ISO[:2], mark, mark, mark]))
@@ -123,6 +132,12 @@ def test_a_date_in_any_usual_spelling(write, spelling):
         ("3. März 1955", "1955-03-03"),
         ("05-APR-23 01.15.00.000 PM", "2023-04-05T13:15:00.000"),
         ("Wed Apr  5 10:00:00 2023", "2023-04-05T10:00:00"),
+        ("Wed Apr 05 10:00:00 EDT 2023", "2023-04-05T10:00:00"),
+        ("2023-04-15 10:00:00 CEST", "2023-04-15T10:00:00"),
+        ("Sat Apr 15 2023 10:00:00 GMT+0200 (South Africa Time)", "2023-04-15T10:00:00+0200"),
+        ("2023Q3", "2023-07-01"),
+        ("Q4 2023", "2023-10-01"),
+        ("2023-W15", "2023-04-10"),
         ("15. 4. 2023", "2023-04-15"),
         ("Dec-11", "2011-12-01"),
         ("2023-04", "2023-04-01"),
