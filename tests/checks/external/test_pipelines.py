@@ -84,6 +84,24 @@ def test_pipelines_are_proved_and_refuted(model, y):
     assert against.by_feature == {"debt": "proved", "net income": "refuted"}
 
 
+@pytest.mark.parametrize(
+    ("kind", "members", "y"),
+    [
+        (ensemble.StackingRegressor, [boosted(10), linear_model.Ridge()], Y),
+        (ensemble.StackingClassifier, [LinearSVC(), LOGISTIC], HIGH),
+    ],
+)
+def test_stacking_follows_the_signs_of_its_final_model(kind, members, y):
+    stack = kind([("unused", "drop"), *zip("ab", members, strict=True)], cv=2)
+    model = pipeline(stack).fit(X, y)
+    stack.final_estimator_.coef_[:] = 0.5
+    assert audit(model, RULES, data=X).status == "proved"
+    if y is HIGH:
+        assert audit(model, {"no": RULES}, data=X).status == "refuted"
+    stack.final_estimator_.coef_[..., 0] = -2
+    assert_confirmed(audit(model, RULES, data=X), scores(model), X)
+
+
 def test_the_verdict_names_the_class_and_the_other_class_goes_the_other_way():
     model = pipeline(LOGISTIC).fit(X, HIGH)
     assert "the probability of class 'yes' never falls" in str(audit(model, RULES, data=X))

@@ -16,7 +16,14 @@ from monoreg.checks.external.deciding.own import Own
 from monoreg.checks.external.reading import ensembles
 from monoreg.checks.external.reading.inputs import Form, Inputs, Unreadable, dense
 from monoreg.checks.external.reading.onnx_outputs import read_onnx
-from monoreg.checks.external.reading.outputs import Reading, Wanted, compare, linked, weighted
+from monoreg.checks.external.reading.outputs import (
+    Reading,
+    Wanted,
+    compare,
+    linked,
+    signed_parts,
+    weighted,
+)
 from monoreg.checks.external.reading.steps import (
     INCREASING,
     as_levels,
@@ -38,8 +45,7 @@ _LINEAR = ("sklearn.LinearSVC", "sklearn.LinearSVR", "sklearn.LinearDiscriminant
 def read_estimator(model: Any, inputs: Inputs, wanted: Wanted, label: str = "") -> Reading:
     """The reading of one of a model's outputs. Raises `Unreadable`."""
     name = known_name(model)
-    is_linear = type(model).__module__.startswith("sklearn.linear_model") or name in _LINEAR
-    reader = _linear if name and is_linear and hasattr(model, "coef_") else _READERS.get(name)
+    reader = _linear if _is_linear(model) else _READERS.get(name)
     if reader is None:
         raise Unreadable(f"{describe(model, label)} is not understood")
     if wanted.method == "predict" and hasattr(model, "classes_"):
@@ -54,6 +60,11 @@ def note_categories(scorer: Scorer) -> None:
     """Keeps the columns that the model encodes to their levels, as far as it can be read."""
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         read_estimator(scorer.model, Inputs.raw(scorer.schema), Wanted(scorer.method, 0))
+
+
+def _is_linear(model: Any) -> bool:
+    name, is_plain = known_name(model), type(model).__module__.startswith("sklearn.linear_model")
+    return bool(name) and (is_plain or name in _LINEAR) and hasattr(model, "coef_")
 
 
 def _pipeline(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
@@ -122,6 +133,26 @@ def _voting(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
         for k, member in zip(kept, model.estimators_, strict=True)
     ]
     return weighted(members, None if model.weights is None else np.take(model.weights, kept))
+
+
+def _stacking(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
+    last = model.final_estimator_
+    if model.passthrough or not _is_linear(last) or np.size(last.coef_) != len(model.estimators_):
+        raise Unreadable("only stacking by a linear model, of one score a member, is understood")
+    labels = [label for label, each in model.estimators if each != "drop"]
+    members = [
+        _member(member, inputs, Wanted(method, int(method == "predict_proba")), label)
+        for member, method, label in zip(
+            model.estimators_, model.stack_method_, labels, strict=True
+        )
+    ]
+    signs = np.ravel(last.coef_) * (-1 if wanted == ("predict_proba", 0) else 1)
+
+    def value(rows: np.ndarray) -> np.ndarray:
+        scores = np.column_stack([member.value(rows) for member in members])
+        return np.reshape(getattr(last, wanted.method)(scores), (len(rows), -1))[:, wanted.column]
+
+    return Reading(signed_parts(members, signs), value)
 
 
 def _bagging(model: Any, inputs: Inputs, wanted: Wanted) -> Reading:
@@ -197,6 +228,7 @@ _READERS = {
     **_named("sklearn", ensembles.read_histogram_boosting, "HistGradientBoosting*"),
     **_named("sklearn", _mlp, "MLP*"),
     **_named("sklearn", _voting, "Voting*"),
+    **_named("sklearn", _stacking, "Stacking*"),
     **_named("sklearn", _bagging, "Bagging*"),
     **_named("sklearn", _inner("best_estimator_"), *_SEARCHES),
     **_named("sklearn", _inner("estimator_"), *_THRESHOLDS),

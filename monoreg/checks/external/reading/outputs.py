@@ -62,15 +62,20 @@ def compare(read: np.ndarray, predicted: np.ndarray) -> None:
         )
 
 
+def signed_parts(readings: Sequence[Reading], weights: Any) -> list[tuple[Final, np.ndarray]]:
+    """The parts of a weighted sum of some readings."""
+    return [
+        (final, np.sign(weight) * each)
+        for reading, weight in zip(readings, weights, strict=True)
+        for final, each in reading.parts
+    ]
+
+
 def weighted(readings: Sequence[Reading], weights: Any = None) -> Reading:
     """The weighted mean of some readings."""
     shares = np.ones(len(readings)) if weights is None else np.asarray(weights, float)
     shares = shares / shares.sum()
-    parts = [
-        (final, np.sign(share) * each)
-        for reading, share in zip(readings, shares, strict=True)
-        for final, each in reading.parts
-    ]
+    parts = signed_parts(readings, shares)
     return Reading(parts, lambda rows: shares @ [reading.value(rows) for reading in readings])
 
 
