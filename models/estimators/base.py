@@ -53,6 +53,7 @@ class MonotoneEstimator(BaseEstimator):
     validation_fraction: float
     random_state: Any
 
+    @torch.inference_mode(False)  # Training needs gradients, whatever the caller's mode.
     def fit(
         self,
         X: Any,
@@ -109,7 +110,8 @@ class MonotoneEstimator(BaseEstimator):
         else:
             held, exposure = validation_rows(fitted, validation)
             context = replace(context, validation=held, validation_given=True)
-        network = learn(model, context)
+        with torch.autocast("cpu", enabled=False):
+            network = learn(model, context)
         outputs = vars(network).pop("validation_outputs", None)
         # In float64 a row's score does not depend on its batch, and rounding stays near 1e-16.
         fitted.predictor = network.double() if isinstance(network, Assembled) else network

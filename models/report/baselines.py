@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
+from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge, TweedieRegressor
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -47,7 +48,8 @@ def _glm(fitted: FittedModel, train: Sample, codes: np.ndarray) -> np.ndarray:
     y, weight = outcome.actual, outcome.weight / outcome.weight.mean()
     if not np.ptp(y) or (outcome.power and (y.min() < 0 or (outcome.power >= 2 and not y.all()))):
         return np.full(len(codes), outcome.mean(y))
-    design = _design(fitted, np.r_[train[0][rows], codes], len(rows))
+    with config_context(transform_output="default"):  # A DataFrame cannot hold the sparse matrix.
+        design = _design(fitted, np.r_[train[0][rows], codes], len(rows))
     known, new = design[: len(rows)], design[len(rows) :]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)

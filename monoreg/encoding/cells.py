@@ -68,7 +68,7 @@ def as_numbers(cells: pd.Series) -> np.ndarray:
 
 def holds_dates(cells: pd.Series) -> bool:
     """Whether the column has a date type, or every cell is a valid ISO 8601 date."""
-    if types.is_datetime64_any_dtype(cells):
+    if types.is_datetime64_any_dtype(cells) or isinstance(cells.dtype, pd.PeriodDtype):
         return True
     spelled = as_labels(cells).cat.categories.to_series().astype(str)
     if spelled.empty or not spelled.str.fullmatch(_ISO_DATE).all():
@@ -77,7 +77,9 @@ def holds_dates(cells: pd.Series) -> bool:
 
 
 def as_days(cells: pd.Series) -> np.ndarray:
-    """Dates as days since 1970-01-01 UTC, NaN where missing."""
+    """Dates as days since 1970-01-01 UTC, NaN where missing. A period counts as its first day."""
+    if isinstance(cells.dtype, pd.PeriodDtype):
+        cells = cells.dt.start_time
     stamps = _parse_dates(cells if types.is_datetime64_any_dtype(cells) else as_labels(cells))
     days = (stamps - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta(days=1).as_unit("s")
     values = days.to_numpy(np.float64, na_value=np.nan)

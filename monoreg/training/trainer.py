@@ -90,6 +90,7 @@ class Trainer:
         check_number("trainer.average", self.average, zero=True, below=1)
         check_choice("schedule", self.schedule, _SCHEDULES)
 
+    @torch.enable_grad()
     def fit(
         self,
         task: Task,

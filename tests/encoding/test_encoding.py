@@ -241,6 +241,13 @@ def test_a_few_rows_are_read_as_many_are(fitted):
         assert encoding.read_few(frame[:1].assign(**spoilt), True) is None
 
 
+def test_a_period_is_the_date_of_its_first_day():
+    months = pd.DataFrame({"month": pd.PeriodIndex(["1970-01", "1970-03", None], freq="M")})
+    encoding = fit(months, increasing=["month"])
+    np.testing.assert_array_equal(encoding.read(months)[:, 0], [0, 59, np.nan])
+    assert encoding.read(pd.DataFrame({"month": ["1970-02-01"]})).item() == 31
+
+
 def test_text_that_looks_like_dates_or_amounts_draws_a_warning():
     days = [f"{day}/01/2024" for day in range(1, 31)] * 2
     with pytest.warns(UserWarning, match="'day' holds text such as .* 30 unordered levels"):

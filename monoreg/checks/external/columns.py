@@ -48,7 +48,8 @@ class Column:
     def shown(self, codes: Any) -> tuple[Any, ...]:
         """The values as a verdict gives them."""
         cells = self.write(np.asarray(codes, float))
-        return tuple((cells.astype(str) if cells.dtype.kind in "mM" else cells).tolist())
+        is_time = cells.dtype.kind in "mM" or isinstance(cells.dtype, pd.PeriodDtype)
+        return tuple((cells.astype(str) if is_time else cells).tolist())
 
     def held(self, codes: np.ndarray) -> np.ndarray:
         """The nearest numbers that the column's type can hold."""
@@ -122,7 +123,8 @@ def _read_labels(cells: pd.Series, absent: np.ndarray) -> tuple[Column, np.ndarr
         codes[np.flatnonzero(absent)[kinds == kind]] = len(labels)
         labels.append(markers[kind])
     ordered = len(found) > 0 and (
-        cells.dtype.kind in "iumM" or types.infer_dtype(cells) in ("boolean", "date", "decimal")
+        cells.dtype.kind in "iumM"
+        or types.infer_dtype(cells) in ("boolean", "date", "period", "decimal")
     )
     array = np.fromiter(labels, object, len(labels))
     return _labelled(array, codes, cells.dtype, ordered, *markers[:1]), codes

@@ -31,6 +31,7 @@ FULL = X[NUMBERS].fillna(0.5)
         pd.Series(["b", None], dtype="string"),
         pd.Series(pd.Categorical([2, None], categories=[5, 2])),
         pd.Series(pd.to_datetime(["2024-03-01", None, "2021-01-01"], utc=True)),
+        pd.Series(pd.PeriodIndex(["2024-03", None, "2021-01"], freq="M")),
         pd.Series([np.nan, np.nan]),
     ],
 )

@@ -4,6 +4,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from messy_table import CONSTRAINTS, loans, quick
 from sklearn.model_selection import GridSearchCV
 
@@ -154,6 +155,17 @@ def test_fits_in_two_threads_equal_a_fit_alone():
     with ThreadPoolExecutor(2) as pool:
         for each in pool.map(predictions, range(2)):
             np.testing.assert_array_equal(each, alone)
+
+
+@pytest.mark.parametrize(
+    "mode", [torch.no_grad, torch.inference_mode, partial(torch.autocast, "cpu")]
+)
+def test_a_fit_is_the_same_in_any_mode_of_the_caller(mode):
+    expected = regressor(15, **CONSTRAINTS).fit(FRAME, RISK).predict(FRAME)
+    with mode():
+        model = regressor(15, **CONSTRAINTS).fit(FRAME, RISK)
+        assert audit(model, data=FRAME).status == "proved"
+        np.testing.assert_array_equal(model.predict(FRAME), expected)
 
 
 def test_a_grid_reaches_into_the_model_and_the_trainer():

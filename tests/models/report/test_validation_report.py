@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from messy_table import CONSTRAINTS, loans, quick
 from scipy.stats import ks_2samp
-from sklearn import metrics
+from sklearn import config_context, metrics
 from sklearn.linear_model import LinearRegression
 
 from monoreg.errors import InputError
@@ -66,6 +66,17 @@ def test_a_contradicted_constraint_is_flagged_despite_confounding(tmp_path, age,
     page = report(tmp_path, model, *claims(6000, 1, age))
     found = set(re.findall(r"contradicts the constraint on (\w+)", page))
     assert sorted(found) == flagged
+
+
+def test_the_glm_is_the_same_where_transformers_give_frames():
+    frame, y = claims(200, 0)
+    frame["kind"] = list("ab") * 100
+    fitted = counts_model(frame, y).fitted_
+    codes, (outcome,) = read_outcomes(fitted, frame, y)
+    given = codes, outcome
+    with config_context(transform_output="pandas"):
+        glm = baselines(fitted, given, given)["GLM"].expected
+    np.testing.assert_array_equal(glm, baselines(fitted, given, given)["GLM"].expected)
 
 
 def test_scores_of_a_classifier_are_the_usual_ones():
