@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from monoreg.errors import InputError
 
 TEXT = pd.ArrowDtype(pa.string())
+INVISIBLE = "[\u200b-\u200f\ufeff]"  # characters of no width, as pasted from web pages
 
 # These are missing in any column: the marks of SQL, SAS and spreadsheets.
 _NEVER_LEVELS = (

@@ -24,8 +24,9 @@ MAX_CELL, MAX_ROW = 131_072, 2**24  # characters
 _BLOCK = 2**22  # characters
 _SAMPLE = 2**22  # bytes that show the encoding
 _SEPARATORS = ",;\t|"
+_RARE_SEPARATORS = " ^~"  # They are common in names and titles, so the rows must bear them out.
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
-_END = "\x1eend of block"
+_END = "\x1eend"
 
 
 class Delimited:
@@ -52,16 +53,18 @@ class Delimited:
             raise InputError(f"{path} is not text. Give a CSV, TSV, Parquet or Excel file.")
         with self._open("rt") as file:
             top = list(islice(_lines(self._block(file, 2**16)), HEADER_WITHIN))
-        candidates = []
-        for separator in _SEPARATORS:
+        candidates: list[tuple[Any, ...]] = []
+        for separator in _SEPARATORS + _RARE_SEPARATORS:
             rows, ends = [], []
             reader = csv.reader(top, delimiter=separator, skipinitialspace=True)
             with suppress(csv.Error):  # a wrong separator can make one giant cell
                 for row in reader:
                     rows.append(row)
                     ends.append(reader.line_num)
-            if rows:
-                merit, place = find_header(rows, wanted)
+            if not rows:
+                continue
+            merit, place = find_header(rows, wanted)
+            if separator in _SEPARATORS or _only_separator(rows[place:], merit[0], candidates):
                 candidates.append((merit, separator, rows[place], place + 1, ends[place]))
         best = max(candidates, key=lambda each: each[0], default=((0, 0), ",", [], 0, 0))
         _, self.separator, self.header, self._header_row, self._header_lines = best
@@ -152,7 +155,7 @@ class Delimited:
         if "".join(cells[width:]).strip():
             raise InputError(
                 f"Row {number} of {self.path} has {len(cells)} cells, but the header has {width}. "
-                f"Quote each cell that holds a {self.separator!r}."
+                f"Quote each cell that holds a {self.separator!r}, or give each column a name."
             )
         return [*cells, *[None] * width][:width]
 
@@ -178,6 +181,15 @@ class Delimited:
             f"Row {number} of {self.path} has a cell of over {MAX_CELL:,} characters, which is the "
             "limit. Check its quotes, or leave the column out."
         )
+
+
+def _only_separator(rows: list[list[str]], named: int, others: Sequence[Any]) -> bool:
+    """Whether a rare separator finds more names than the `others`, and splits most rows too."""
+    header, *rest = rows
+    is_plain = not set(_SEPARATORS) & set("".join(header))
+    is_best = named > 0 and all(named > merit[0] for merit, *_ in others)
+    whole = sum(len(row) >= len(header) > 1 for row in rest)
+    return is_plain and is_best and 2 * whole > len(rest)
 
 
 def _lines(text: str) -> Iterator[str]:

@@ -111,7 +111,10 @@ class TableFile:
                 f"name its encoding, as in {self.options.prefix}encoding=cp1252."
             ) from None
         except _DAMAGE as error:
-            raise InputError(f"{self.path} is cut short or unreadable ({error}).") from None
+            advice = "Export it again, and check that its extension is that of its format."
+            raise InputError(
+                f"{self.path} is cut short or unreadable ({error}). {advice}"
+            ) from None
 
     def _sheet(self, wanted: Sequence[str]) -> tuple[list[str], pd.DataFrame]:
         """The header and rows of the sheet that names the most wanted columns."""

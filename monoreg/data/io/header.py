@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from monoreg.data.io.cells import INVISIBLE
 from monoreg.encoding.encoding import MAX_COLUMNS
 from monoreg.errors import InputError, suggest
 
@@ -45,6 +46,11 @@ def column_names(header: Sequence[str], wanted: Sequence[str], path: Path) -> li
     for name in wanted:
         if not (places := exact.get(name.strip()) or alike.get(_key(name))):
             advice = suggest(name, filter(None, names))
+            if count == 1 and _key(name) in _key(cell := "".join(names)):
+                advice = (
+                    f"It is one cell, {cell[:60]!r}. Save the table with a cell for each column, "
+                    "separated by commas or tabs, and no quotes around whole rows."
+                )
             raise InputError(f"Column {name!r} is missing from the header of {path}. {advice}")
         for place in places:
             names[place] = name
@@ -59,4 +65,4 @@ def refuse_repeats(names: Sequence[str], path: Path) -> None:
 
 def _key(name: str) -> str:
     """What "loan_amount", "Loan Amount" and "LOANAMOUNT" share."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(rf"[\s_-]|{INVISIBLE}", "", unicodedata.normalize("NFKC", name).casefold())

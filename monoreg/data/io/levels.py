@@ -1,5 +1,6 @@
 """Text columns, in which one level may be spelled in several ways."""
 
+import re
 import unicodedata
 import warnings
 from collections.abc import Collection
@@ -7,7 +8,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from monoreg.data.io.cells import without_missing
+from monoreg.data.io.cells import INVISIBLE, without_missing
 
 
 def read_levels(
@@ -44,6 +45,7 @@ def read_levels(
 
 def _key(level: str) -> str:
     """A single letter keeps its case, as the codes "a" and "A" often differ."""
-    plain = " ".join(unicodedata.normalize("NFKC", level).split()).removesuffix(".")
+    visible = unicodedata.normalize("NFKC", re.sub(INVISIBLE, "", level))
+    plain = " ".join(visible.split()).removesuffix(".")
     plain = plain.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").replace("\N{EN DASH}", "-")
     return plain.casefold() if len(plain) > 1 else plain

@@ -16,7 +16,7 @@ _FIGURE = r"\s*([A-Z]{3}|[A-Z]{0,2}\p{Sc})?[^\pL\pN]{0,3}\pN.*"  # begins as a n
 _SUMS = "totals?|totaal|totale|sum|summe|somme|suma|gesamt(summe|ergebnis)?|итого|合計|合计"
 _SUM = rf"(?i)\W*((grand |sub-? ?)?({_SUMS})( (for|of|général|general)\b.*)?|.* total)\W*"
 _SUMMARY = rf"{_SUM}|(?i)\W*(average|avg|mean|median|count|min|max|all|overall)\W*"
-_RULE = r"\s*([-=_*]{3,}|[-=]*\+[-=+]+)\s*"
+_RULE = r"\s*(:?[-=_*]{3,}:?|[-=]*\+[-=+]+)\s*"
 _MISSING = pa.array(MISSING)
 _LAST_ROWS = 5
 _NAMED = 10  # rows left out that get a warning each
@@ -54,6 +54,7 @@ class RowFilter:
             "the header again": _headers(chunk.loc[:, named]),
             "a ruled line": _ruled_lines(chunk, filled),
             "a total": self._labelled_totals(columns, filled, figures),
+            "a footer": _footers(columns, filled, figures),
         }
         drop = np.logical_or.reduce(list(kinds.values()))
         if self._at_top and not drop.all():
@@ -186,12 +187,23 @@ def _headers(chunk: pd.DataFrame) -> np.ndarray:
 
 
 def _ruled_lines(chunk: pd.DataFrame, filled: np.ndarray) -> np.ndarray:
-    text = joined(chunk.iloc[:, 0])
+    first = int(filled.any(axis=0).argmax())  # A Markdown table begins with an empty column.
+    text = joined(chunk.iloc[:, first])
     if not any(stroke in text for stroke in (b"--", b"==", b"__", b"**")):
         return np.zeros(len(chunk), dtype=bool)
-    found = matches(chunk.iloc[:, 0], _RULE)
-    for place in range(1, chunk.shape[1] if found.any() else 0):
-        found &= matches(chunk.iloc[:, place], r"\s*[-=_*+]+\s*") | ~filled[:, place]
+    found = matches(chunk.iloc[:, first], _RULE)
+    for place in range(first + 1, chunk.shape[1] if found.any() else 0):
+        found &= matches(chunk.iloc[:, place], r"\s*[-=_*+:]+\s*") | ~filled[:, place]
+    return found
+
+
+def _footers(columns: list[pd.Series], filled: np.ndarray, figures: np.ndarray) -> np.ndarray:
+    """Rows of only the first two cells, such as "Exported by, Ann", with words for a figure."""
+    found = np.zeros(len(filled), dtype=bool)
+    if len(columns) > 3 and (pairs := filled[:, :2].all(axis=1) & (filled.sum(axis=1) == 2)).any():
+        for place in np.flatnonzero(figures[:2]):
+            cells = columns[place][pairs].str.strip()
+            found[pairs] |= ~matches(cells, _FIGURE) & ~cells.isin(MISSING).to_numpy(bool)
     return found
 
 

@@ -29,6 +29,9 @@ SAVED_AS = {
     "thousands": SEMICOLONS.replace("1002,5", "1.002,5"),
     "quoted decimal commas": FRAME.to_csv(index=False, decimal=","),
     "tabs": FRAME.to_csv(index=False, sep="\t"),
+    "spaces": FRAME.to_csv(index=False, sep=" "),
+    "carets": FRAME.to_csv(index=False, sep="^"),
+    "zero-width space": CLEAN.replace("debt", "\u200bdebt"),
     "header": CLEAN.replace("debt,", " DEBT ,").replace(",default", ", Default"),
     "empty rows": CLEAN.replace("\n", "\n\n,,,,\n", 3),
     "title": "Loans, by default\ndefault,,,,\n\n" + CLEAN,
@@ -65,6 +68,20 @@ def test_a_clean_file_gives_its_cells(tmp_path):
 @pytest.mark.parametrize("way", SAVED_AS)
 def test_a_file_as_people_save_it_equals_the_clean_one(tmp_path, way):
     assert read(tmp_path, SAVED_AS[way]).fingerprint() == read(tmp_path, CLEAN).fingerprint()
+
+
+def test_aligned_columns_are_read_unless_a_cell_is_blank(tmp_path):
+    frame = FRAME.drop(columns="region")
+    assert_same(read(tmp_path, frame.to_string(index=False)), frame)
+    with pytest.raises(InputError, match="Row 2 .* has 3 cells"):
+        read(tmp_path, frame.to_string(index=False, na_rep=""))
+
+
+def test_words_of_a_name_or_a_title_are_no_columns(tmp_path):
+    with pytest.raises(InputError, match="'default' is missing from the header"):
+        read(tmp_path, "debt and default\n" + CLEAN.replace("default", "bad"))
+    with pytest.raises(InputError, match="It is one cell, 'debt,owner,default'"):
+        read(tmp_path, '"debt,owner,default"\n"1,True,yes"\n')
 
 
 def test_compression_parquet_and_chunks_change_nothing(tmp_path, monkeypatch):

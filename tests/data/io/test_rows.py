@@ -39,6 +39,9 @@ def saved(tmp_path, place, line):
         (20, "# page 2, continued", "a note"),
         (20, "debt,city,rate,bad", "the header again"),
         (1, "----,----,---,-", "a ruled line"),
+        (1, ":---,---:,:---:,---", "a ruled line"),
+        (41, "Exported by,Ann", "a footer"),
+        (41, "Rows:,40,,", "a footer"),
         (1, "EUR,,%,0/1 flag", None),
         (1, "EUR,name,% a year,", "a row of units"),
     ],
@@ -60,12 +63,19 @@ def test_a_row_that_is_no_data_is_named(tmp_path, monkeypatch, place, line, kind
 
 
 @pytest.mark.parametrize(
-    "line", ["9000,Average,2.5,1", "82000,Ulm,3.5,1", "7,,,", ",Ulm,,", "NA,,NA,1"]
+    "line", ["9000,Average,2.5,1", "82000,Ulm,3.5,1", "7,,,", ",Ulm,,", "NA,,NA,1", "NA,Ulm,,"]
 )
 @pytest.mark.parametrize("place", [1, 41])
 def test_an_unusual_row_of_data_stays(tmp_path, place, line):
     with warnings.catch_warnings(action="error"):
         assert len(read_rows(saved(tmp_path, place, line))) == 41
+
+
+def test_the_rule_of_a_markdown_table_is_no_row(tmp_path):
+    lines = [LINES[0], "---,---,---,---", *LINES[1:]]
+    (tmp_path / "a.md").write_text("\n".join(f"| {line.replace(',', ' | ')} |" for line in lines))
+    with pytest.warns(UserWarning, match="Row 2 .* is a ruled line"):
+        assert read_rows(tmp_path / "a.md", list(KINDS)).debt.tolist() == FRAME.debt.tolist()
 
 
 def test_a_level_named_total_stays(tmp_path):

@@ -197,7 +197,7 @@ def test_a_cell_in_a_later_chunk_settles_the_first(write, monkeypatch):
 
 
 def test_spellings_of_one_level_are_merged_with_a_warning(write):
-    path = write(x=["Köln", "Ko\u0308ln", "Köln", "KÖLN", "Köln.", "Bonn"])
+    path = write(x=["Köln", "Ko\u0308ln", "Köln", "KÖLN", "Köln.\u200b", "Bonn"])
     with pytest.warns(UserWarning, match="'KÖLN' is read as 'Köln'"):
         assert read_rows(path).x.tolist() == ["Köln"] * 5 + ["Bonn"]
     assert read_rows(path, text=["x"]).x.nunique() == 4
