@@ -46,8 +46,9 @@ class FittedModel:
             return "each quantile" if isinstance(self.objective, Quantiles) else "the prediction"
         if isinstance(self.objective, Ordinal):
             return "each probability of reaching a class"
-        named = "" if isinstance(self.classes[1], str) else "class "
-        return f"the probability of {named}{self.classes[1]!r}"
+        positive = self.classes[1]
+        named = repr(positive) if isinstance(positive, str) else f"class {label_of(positive)}"
+        return f"the probability of {named}"
 
     @property
     def output_names(self) -> list[str]:

@@ -97,7 +97,9 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _read(path: Path) -> tuple[str, dict[str, Tensor]]:
     if not path.is_file():
-        raise InputError(f"There is no model file at {path}. Check the path.")
+        inside = path / "model.safetensors"
+        advice = f"Did you mean {inside}?" if inside.is_file() else "Check the path."
+        raise InputError(f"There is no model file at {path}. {advice}")
     _refuse_large(path.stat().st_size, path)
     try:
         with safe_open(path, framework="pt") as file:

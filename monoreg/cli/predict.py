@@ -14,6 +14,7 @@ from monoreg.arguments import check_choice, check_integer
 from monoreg.cli.inputs import FILE_KEYS, ModelInput, load_estimator, settings
 from monoreg.data.io.files import PARQUET, WORKBOOKS
 from monoreg.data.io.spreadsheet import write_csv
+from monoreg.encoding.cells import label_of
 from monoreg.encoding.columns import DriftWarning
 from monoreg.errors import InputError
 from monoreg.models.explain.outputs import choose_output, subject
@@ -83,7 +84,7 @@ def _predictions(model: Any, features: pd.DataFrame) -> pd.DataFrame:
     classes = model.fitted_.classes
     if classes is not None and len(classes) > 2:
         likeliest = np.diff(response, prepend=1, append=0).argmin(axis=1)
-        added.insert(0, "prediction", np.array(classes)[likeliest])
+        added.insert(0, "prediction", np.array(list(map(label_of, classes)))[likeliest])
     return added
 
 

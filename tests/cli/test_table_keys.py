@@ -88,6 +88,19 @@ def test_a_blend_is_measured_and_proved(monoreg_cli):
     assert (result.status, result.rho_test) == ("proved", 0)
 
 
+def test_numbered_classes_are_spelled_as_in_the_file(train, monoreg_cli):
+    assert train("target=late classes=[0,1,2,98] drop=[start]")[0] == monoreg_cli(*PREDICT)[0] == 0
+    assert set(pd.read_csv("out.csv", dtype=str).prediction) <= {"0", "1", "2", "98"}
+    assert "class 1 never falls" in train("target=claims increasing=[age] drop=[start]")[1]
+
+
+def test_a_folder_in_place_of_a_file_is_named(train, monoreg_cli):
+    assert train("target=claims drop=[start]")[0] == 0
+    verb, model, rows, output = PREDICT
+    assert "mean outputs/model." in monoreg_cli(verb, "model_file=outputs", rows, output)[2]
+    assert "outputs is a folder" in monoreg_cli(verb, model, "input=outputs", output)[2]
+
+
 def test_ordered_classes(train, monoreg_cli):
     keys = "target=grade classes=[None,some,much] peak=[age] drop=[start,client]"
     assert train(keys)[0] == monoreg_cli(*PREDICT)[0] == 0

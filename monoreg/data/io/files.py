@@ -81,6 +81,8 @@ class TableFile:
         self.encoding: str | None = None
         self.decimal = options.decimal
         self.is_parquet = self.path.suffix.lower() in PARQUET
+        if self.path.is_dir():
+            raise InputError(f"{self.path} is a folder. Name one file that holds the whole table.")
         if not self.path.is_file():
             raise InputError(f"There is no file {self.path}. Check the path.")
         with self._explained():
