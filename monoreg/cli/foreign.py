@@ -1,6 +1,7 @@
 """Reads a file of rows for a LightGBM, XGBoost or ONNX model, with each column as it takes it."""
 
 import re
+import warnings
 from typing import Any
 
 import pandas as pd
@@ -60,6 +61,13 @@ def _levels(model: Any, rows: pd.DataFrame) -> dict[str, list[Any]]:
         text = [name for name, to in zip(rows, model.dtypes, strict=True) if to.kind == "O"]
         return {name: model.levels(name) for name in text}
     stored = boosters.stored_categories(model)
+    is_xgboost = boosters.library(model) == "xgboost"
+    if is_xgboost and not stored and (coded := boosters.categorical_positions(model)):
+        warnings.warn(
+            f"The model does not name the categories of {rows.columns[coded].tolist()}, as no "
+            "XGBoost before 3.1 does. The rows must hold their codes (0, 1, ...), not their names.",
+            stacklevel=2,
+        )
     places = boosters.category_places(model, rows) if stored else []
     return {rows.columns[place]: each for place, each in zip(places, stored, strict=True)}
 

@@ -125,10 +125,23 @@ def test_a_pickle_is_never_loaded(run, protocol):
 def test_bad_settings_are_named_and_nothing_is_replaced(run):
     file = saved("xgboost")[1]
     assert "Did you mean 'debt'" in run(file, "increasing=[dept]")[2]
-    assert "no order" in run(file, "increasing=[region]")[2]
     assert "would replace input" in run(file, *RULES, "output=rows.csv")[2]
+
+
+@pytest.mark.skipif(not hasattr(xgboost.Booster, "get_categories"), reason="needs XGBoost 3.1")
+def test_categories_that_xgboost_names_are_checked(run):
+    file = saved("xgboost")[1]
+    assert "no order" in run(file, "increasing=[region]")[2]
     X.assign(region="12", term=np.resize([36, 48], len(X))).to_csv("rows.csv", index=False)
     assert "'term' holds 48" in run(file, *RULES)[2]
+
+
+def test_categories_that_xgboost_does_not_name_are_codes(run):
+    codes = X[["debt", "term"]].assign(term=X["term"].cat.codes)
+    named = {"feature_names": list(codes), "feature_types": ["q", "c"], "enable_categorical": True}
+    rows = xgboost.DMatrix(codes.to_numpy(float), Y, **named)
+    xgboost.train({"monotone_constraints": "(1,0)", "nthread": 1}, rows, 2).save_model("model.json")
+    assert "categories of ['term']" in run("model.json", "increasing=[debt]")[2]
 
 
 def positive_mlp(model):

@@ -15,6 +15,7 @@ import torch
 import yaml
 from released import program
 from safetensors.torch import load_file
+from sklearn.datasets import load_diabetes
 
 from monoreg import AdversarialSampler, Constraints, Domain, GradientPenalty, Regularized, audit
 from monoreg.models import load, save
@@ -75,6 +76,9 @@ def test_compare_on_a_run_folder_trains_nothing_again(name, monoreg_cli):
     def stored(folder):
         return {p.relative_to(folder): p.read_bytes() for p in folder.glob("runs/*/*")}
 
+    ltg = load_diabetes(as_frame=True, scaled=False).data["s5"]
+    if name == "diabetes" and not ltg.equals(ltg.round(4)):
+        pytest.skip("this scikit-learn has other last digits in the table than the runs had")
     shutil.copytree(FORMAT_1 / name, name)
     shutil.copy(FORMAT_1 / "rows.csv", ".")
     status, _, errors = monoreg_cli("compare", *API["commands"][name])

@@ -28,6 +28,7 @@ _MUST = {1: "must not fall", -1: "must not rise", "valley": "a valley", "peak": 
 def write_report(store: Store, baseline: str | None = None, export: bool = True) -> Path | None:
     """Cover every run in the store, whichever command made it. Returns the exports' folder."""
     templates = Environment(loader=PackageLoader(__package__, ""), autoescape=True)
+    store.work.mkdir(parents=True, exist_ok=True)
     # Column names are text: a dollar sign in one must not start a formula.
     with FileLock(store.work / "report.lock"), matplotlib.rc_context({"text.parse_math": False}):
         runs = store.runs()

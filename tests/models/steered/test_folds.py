@@ -19,7 +19,7 @@ def context(y, **options):
 def test_each_member_holds_out_its_own_rows_with_its_share_of_a_rare_class():
     folds = Folds.of(context((torch.arange(100) < 8).float()), 8)
     held = folds.held
-    assert sorted(held.x[held.weight > 0, 0].tolist()) == list(range(100))
+    assert sorted(held.x[..., 0][held.weight > 0].tolist()) == list(range(100))
     assert (held.y * held.weight).sum(1).tolist() == [1] * 8
     for member in range(8):
         assert (folds.fold[held.x[member, held.weight[member] > 0, 0].long()] == member).all()
