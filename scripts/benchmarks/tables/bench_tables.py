@@ -123,6 +123,8 @@ def catboost(problem: Problem, seed: int) -> np.ndarray:
         "poisson": ("Poisson", "Exponent"),
     }[problem.loss]
     settings = {"loss_function": name, "learning_rate": 0.1, "iterations": 1000}
+    # Constraints turn shrinkage on, under which its predictions miss its own validation loss.
+    settings["model_shrink_rate"] = 0
     quiet = {"thread_count": 1, "verbose": 0, "allow_writing_files": False, "random_seed": seed}
     model, n = CatBoost(settings | quiet | {"monotone_constraints": signs}), len(x) * 85 // 100
     held = x[n:], problem.y[n:]
