@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := -m pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test test-all test-floors lint
+.PHONY: demo test test-all test-floors test-newest lint
 
 demo: .venv/.monoreg
 	$(BIN)/monoreg compare data=diabetes seeds=3 output_dir=outputs/demo
@@ -19,6 +19,13 @@ test-floors:
 	$(PYTHON) scripts/floors.py > .venv-floors/floors.txt
 	.venv-floors/bin/pip install -q -c .venv-floors/floors.txt -e '.[test]'
 	.venv-floors/bin/python $(PYTEST) -m 'not slow'
+
+# The quick tests, on the newest version of each dependency. Give the newest Python for which they
+# all install, as in `make test-newest PYTHON=python3.14`.
+test-newest:
+	$(PYTHON) -m venv .venv-newest
+	.venv-newest/bin/pip install -q --upgrade --upgrade-strategy eager -e '.[test]'
+	.venv-newest/bin/python $(PYTEST) -m 'not slow'
 
 lint: .venv/.test
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""Mends a model that the audit refutes, and proves the result."""
