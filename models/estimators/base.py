@@ -20,8 +20,9 @@ from monoreg.checks.verdict import Audit
 from monoreg.models.assembled import Assembled
 from monoreg.models.estimators.auditing import audit_estimator
 from monoreg.models.explain.contributions import contributions
+from monoreg.models.fitting.dispatch import learn, learner_of, unwrapped
 from monoreg.models.fitting.fitted import FittedModel, checked_target
-from monoreg.models.fitting.learner import FitContext, learn, unwrapped
+from monoreg.models.fitting.learner import FitContext
 from monoreg.models.fitting.preparing import (
     Sample,
     balanced,
@@ -85,7 +86,7 @@ class MonotoneEstimator(BaseEstimator):
             sample,
             values,
             partial(kind.fit, **settings),
-            level_codes=getattr(unwrapped(model)[0], "level_codes", False),
+            level_codes=learner_of(model)[0].level_codes,
             **{name: getattr(self, name, None) for name in _COLUMN_ARGUMENTS},
         )
         fitted.named, fitted.classes = hasattr(X, "columns"), classes
@@ -111,16 +112,17 @@ class MonotoneEstimator(BaseEstimator):
             held, exposure = validation_rows(fitted, validation)
             context = replace(context, validation=held, validation_given=True)
         with torch.autocast("cpu", enabled=False):
-            network = learn(model, context)
-        outputs = vars(network).pop("validation_outputs", None)
+            result = learn(model, context)
+        network = result.predictor
         # In float64 a row's score does not depend on its batch, and rounding stays near 1e-16.
         fitted.predictor = network.double() if isinstance(network, Assembled) else network
         fitted.objective = balanced(fitted, sample, values)
         if validation is not None:
-            outputs = fitted.outputs_of(held.x) if outputs is None else torch.as_tensor(outputs)
-            response = fitted.objective.link(outputs.double()).numpy()
+            response = fitted.objective.link(result.validation_outputs(held)).numpy()
             self.validation_response_ = (response.T * exposure).T
-        return self.set_fitted(fitted)
+        self.set_fitted(fitted)
+        self.best_step_ = result.best_step
+        return self
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """With `deep`, also the settings of a given trainer and the keywords of a partial model."""
@@ -158,6 +160,7 @@ class MonotoneEstimator(BaseEstimator):
         """Become the estimator that `fit` or a model file gave."""
         self.fitted_, self.encoding_, self.loss_ = fitted, fitted.encoding, fitted.objective
         self.constraints_, self.domain_ = fitted.encoding.constraints, fitted.encoding.domain
+        self.best_step_: int | None = None  # A model file does not record it.
         self.n_features_in_ = len(fitted.encoding.columns)
         self.__dict__.pop("feature_names_in_", None)
         if fitted.named:
@@ -214,11 +217,6 @@ class MonotoneEstimator(BaseEstimator):
     def n_parameters_(self) -> int:
         """The number of learned values."""
         return _count_parameters(self.network_)
-
-    @property
-    def best_step_(self) -> int | None:
-        """The training step whose weights were kept. Trees and loaded models have none."""
-        return getattr(self.network_, "best_step", None)
 
     @property
     def network_(self) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from monoreg.arguments import check_number
 from monoreg.errors import InputError
 from monoreg.models.assembled import Assembled
-from monoreg.models.fitting.learner import FitContext, Learner, Rows, learn
+from monoreg.models.fitting.dispatch import learn
+from monoreg.models.fitting.learner import EncodedRows, FitContext, FitResult, Learner
 from monoreg.models.fitting.objectives import Objective
 from monoreg.models.lattice.auto_dln import AutoLatticeNetwork
 from monoreg.models.steered.ensemble import SteeredEnsemble
@@ -58,26 +59,22 @@ class Blend(Assembled, Learner):
         context: FitContext,
         members: Sequence[Any] | None = None,
         weights: Sequence[float] | None = None,
-    ) -> Self:
+    ) -> FitResult:
         members = _default_members(context.objective) if members is None else members
         if not isinstance(members, Sequence) or not members:
             raise InputError(f"members is {members!r}. Give a list of one or more models.")
         if weights is not None:
             weights = _checked(weights, len(members))
             weights = [weight / sum(weights) for weight in weights]
-        fitted, outputs, path = [], [], context.checkpoint
+        results, path = [], context.checkpoint
         for position, member in enumerate(members):
-            own = path and path.with_stem(f"{path.stem}-member-{position}")
-            fitted.append(learn(member, replace(context, checkpoint=own)))
-            outputs.append(validation_outputs(fitted[-1], context.validation))
-        stacked = torch.stack(outputs)
-        blend = cls(
-            fitted, weights or blend_weights(stacked, context.validation, context.objective)
-        )
-        vars(blend)["validation_outputs"] = torch.tensordot(
-            stacked.new_tensor(blend.weights), stacked, 1
-        )
-        return blend
+            checkpoint = path and path.with_stem(f"{path.stem}-member-{position}")
+            results.append(learn(member, replace(context, checkpoint=checkpoint)))
+        outputs = torch.stack([each.validation_outputs(context.validation) for each in results])
+        if weights is None:
+            weights = blend_weights(outputs, context.validation, context.objective)
+        blend = cls([each.predictor for each in results], weights)
+        return FitResult(blend, torch.tensordot(outputs.new_tensor(weights), outputs, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         outputs = (torch.as_tensor(member(x)).reshape(x.shape[0], -1) for member in self.members)
@@ -86,16 +83,7 @@ class Blend(Assembled, Learner):
         return sum(parts[1:], parts[0])
 
 
-def validation_outputs(predictor: Any, validation: Rows) -> Tensor:
-    """What a predictor gave for the validation rows before it trained on them: (rows, width)."""
-    outputs = vars(predictor).pop("validation_outputs", None)
-    if outputs is None:
-        with torch.no_grad():
-            outputs = torch.cat([torch.as_tensor(predictor(x)) for x in validation.x.split(8192)])
-    return torch.as_tensor(outputs).double().reshape(len(validation.y), -1)
-
-
-def blend_weights(outputs: Tensor, validation: Rows, objective: Objective) -> list[float]:
+def blend_weights(outputs: Tensor, validation: EncodedRows, objective: Objective) -> list[float]:
     """The posterior mean of the weights, from outputs (members, rows, width) on validation rows.
 
     The best weights on a few rows would follow their noise. So each candidate counts by how likely

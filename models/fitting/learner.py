@@ -1,41 +1,46 @@
-"""Fitting whatever an estimator is given as its `model`."""
+"""The fitting protocol: a `Learner` takes a `FitContext` and returns a `FitResult`."""
 
-import inspect
-import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import TensorDataset
 
-from monoreg import Constraints, Domain, InputError, Regularized
 from monoreg.encoding.expansion import Input
 from monoreg.models.fitting.objectives import Objective
-from monoreg.models.fitting.per_output import PerOutput
-from monoreg.training import Supervised, Trainer
-from monoreg.training.seeding import seeded
+from monoreg.spec.constraints import Constraints
+from monoreg.spec.domain import Domain
+from monoreg.training import Trainer
 
-_FLAT = 1e-4  # Outputs are logits or standardised, so a spread under this is none.
+_SCORED_AT_ONCE = 8192  # rows, which bounds the memory that a network's hidden units take
 
 
-class Rows(NamedTuple):
+class EncodedRows(NamedTuple):
     """Encoded rows (n, inputs), with their scaled targets (n,) and weights (n,)."""
 
     x: Tensor
     y: Tensor
     weight: Tensor
 
-    def resampled(self) -> "Rows":
+    def resampled(self) -> "EncodedRows":
         """As many rows of equal weight, each drawn in proportion to its weight."""
         if self.weight.min() == self.weight.max():
             return self
         total, count = self.weight.double().cumsum(0), len(self.weight)
         drawn = torch.searchsorted(total, (torch.arange(count).double() + 0.5) * total[-1] / count)
-        return Rows(self.x[drawn], self.y[drawn], torch.ones_like(self.weight))
+        return EncodedRows(self.x[drawn], self.y[drawn], torch.ones_like(self.weight))
+
+
+Rows = EncodedRows
+
+
+class Predictor(Protocol):
+    """A fitted network or tree ensemble, which maps (rows, inputs) to (rows, outputs)."""
+
+    def __call__(self, inputs: Tensor, /) -> Tensor | np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -53,12 +58,12 @@ class FitContext:
     constraints: Constraints
     domain: Domain
     objective: Objective
-    train: Rows
-    validation: Rows
+    train: EncodedRows
+    validation: EncodedRows
     seed: int = 0
     trainer: Trainer | None = None
     penalty: Callable[..., nn.Module] | None = None
-    penalty_weight: Any = "auto"
+    penalty_weight: float | str = "auto"
     log: Callable[[dict[str, float]], None] | None = None
     checkpoint: Path | None = None
     inputs: Sequence[Input] = ()
@@ -71,131 +76,50 @@ class FitContext:
         return self.train.resampled().x
 
 
-class Learner:
-    """A model class that fits itself.
+@dataclass(frozen=True)
+class FitResult:
+    """What a `Learner` returns.
 
-    A predictor that goes on to train on the validation rows keeps what it gave for them before
-    that as `validation_outputs`.
+    Attributes:
+        predictor: The fitted model, with `context.objective.width` outputs.
+        held_out_outputs: Needed only if the predictor was also trained on the validation rows.
+            It then holds the outputs (validation rows, width) of a model that had not seen them.
+        best_step: The training step whose weights were kept. Trees have none.
+    """
+
+    predictor: Predictor
+    held_out_outputs: Tensor | None = None
+    best_step: int | None = None
+
+    def validation_outputs(self, validation: EncodedRows) -> Tensor:
+        """Float64 outputs (rows, width) for the validation rows, which models can be judged by."""
+        if self.held_out_outputs is None:
+            return outputs_of(self.predictor, validation.x)
+        return self.held_out_outputs.to("cpu", torch.float64)
+
+
+class Learner:
+    """A model class that fits itself. An estimator calls `learn` with a partial's keywords.
 
     Attributes:
         multi_output: Whether it fits several outputs. Otherwise one is fitted for each.
         level_codes: Whether it wants each text column's code as an input, and no indicators.
+        takes_penalty: Whether it trains with `context.penalty`. Otherwise a penalty is refused.
     """
 
     multi_output: ClassVar[bool] = False
     level_codes: ClassVar[bool] = False
+    takes_penalty: ClassVar[bool] = False
 
     @classmethod
-    def learn(cls, context: FitContext, **options: Any) -> Any:
-        """A fitted predictor, which maps (rows, inputs) to (rows, `context.objective.width`)."""
+    def learn(cls, context: FitContext, **options: Any) -> FitResult:
+        """Fit a new model of this class on `context.train`."""
         raise NotImplementedError
 
 
-def unwrapped(model: Any) -> tuple[Any, dict[str, Any]]:
-    """The class or function behind a `model`, and the keywords that a partial gives it."""
-    return (model.func, model.keywords) if isinstance(model, partial) else (model, {})
-
-
-def learn(model: Any, context: FitContext) -> Any:
-    """Fit a `Learner`, a partial of one, or the network that a factory builds."""
-    kind, options = unwrapped(model)
-    is_learner = isinstance(kind, type) and issubclass(kind, Learner)
-    if context.objective.width > 1 and not (is_learner and kind.multi_output):
-        return _learn_each_output(model, context)
-    if is_learner:
-        _refuse_penalty(kind, context)
-        return kind.learn(context, **options)
-    with seeded(context.seed):
-        network = _build(model, context)
-    if isinstance(network, nn.Module):
-        return _train(network, context)
-    _refuse_penalty(type(network), context)
-    network.fit(context.train, context.validation, context.objective, context.seed)
-    return network
-
-
-def _learn_each_output(model: Any, context: FitContext) -> PerOutput:
-    members, held_out, path = [], [], context.checkpoint
-    for output in range(context.objective.width):
-        objective, train, used = _part(context.objective, output, context.train)
-        _, held, kept = _part(context.objective, output, context.validation)
-        groups, others = context.groups, context.validation_groups
-        part = replace(
-            context,
-            objective=objective,
-            train=train,
-            validation=held if len(held.y) and context.validation is not context.train else train,
-            groups=None if groups is None else groups[used],
-            validation_groups=None if others is None else others[kept],
-            checkpoint=path and path.with_stem(f"{path.stem}-{output}"),
-        )
-        members.append(learn(model, part))
-        if hasattr(members[-1], "validation_outputs") and part.validation is held:
-            with torch.no_grad():
-                column = torch.as_tensor(members[-1](context.validation.x)).double()
-            column[kept] = torch.as_tensor(vars(members[-1]).pop("validation_outputs")).double()
-            held_out.append(column)
-    whole = PerOutput(members)
-    if len(held_out) == len(members):
-        whole.validation_outputs = torch.cat(held_out, 1)
-    return whole
-
-
-def _part(whole: Objective, output: int, rows: Rows) -> tuple[Objective, Rows, Tensor]:
-    objective, y, used = whole.part(output, rows.y)
-    x, y, weight = (each if used.all() else each[used] for each in (rows.x, y, rows.weight))
-    return objective, Rows(x, y, weight / weight.mean()), used
-
-
-def _refuse_penalty(kind: type, context: FitContext) -> None:
-    if context.penalty is not None:
-        raise InputError(f"A penalty cannot train {kind.__name__}. Leave the penalty out.")
-
-
-def _build(factory: Any, context: FitContext) -> Any:
-    if isinstance(factory, nn.Module) or not callable(factory):
-        raise InputError(
-            f"model is a {type(factory).__name__}. Give a class or function that builds one "
-            "from (constraints, domain), as functools.partial(MLP, hidden=[64, 64])."
-        )
-    named = inspect.signature(factory).parameters
-    rows = context.train.resampled()
-    offered = {"data": rows.x, "targets": rows.y}
-    given: dict[str, Any] = {name: value for name, value in offered.items() if name in named}
-    if any(each.kind is each.VAR_KEYWORD for each in named.values()):
-        given["data"] = offered["data"]
-    if "FitContext" in str(named.get("context")):  # by its annotation, as the name is a common one
-        given["context"] = context
-    return factory(context.constraints, context.domain, **given)
-
-
-def _train(network: Any, context: FitContext) -> nn.Module:
-    model, weight = network, context.penalty_weight
-    if context.penalty is not None:
-        with seeded(context.seed + 1):
-            penalty = context.penalty(context.constraints, context.domain)
-        weight = getattr(penalty, "estimator_weight", weight) if weight == "auto" else weight
-        model = Regularized(network, penalty, weight=weight)
-    trainer = context.trainer or getattr(network, "trainer", Trainer())
-    task = Supervised(model, context.objective.mean, context.validation)
-    rows = TensorDataset(*context.train)
-    kept = trainer.fit(
-        task, rows, seed=context.seed, log=context.log, checkpoint=context.checkpoint
-    )
-    network.best_step = int(kept["step"])
-    if context.penalty is not None:
-        _warn_if_flat(network, context.train)
-    return network
-
-
 @torch.no_grad()
-def _warn_if_flat(network: nn.Module, train: Rows) -> None:
-    """A constant meets every constraint, so it passes the audit and must be named here."""
-    like = next(network.parameters())
-    outputs = torch.cat([network(chunk.to(like)) for chunk in train.x.split(8192)])
-    if outputs.max() - outputs.min() < _FLAT < train.y.max() - train.y.min():
-        warnings.warn(
-            "The trained model gives every row the same prediction. Lower the penalty's weight "
-            "(try 0.001 for BoundPenalty on a deep net), and check the constraints' directions.",
-            stacklevel=5,
-        )
+def outputs_of(predictor: Predictor, inputs: Tensor) -> Tensor:
+    """A predictor's outputs (rows, width) for encoded rows, in float64 on the CPU."""
+    like = next(predictor.parameters(), inputs) if isinstance(predictor, nn.Module) else inputs
+    chunks = [torch.as_tensor(predictor(x.to(like))) for x in inputs.split(_SCORED_AT_ONCE)]
+    return torch.cat(chunks).reshape(len(inputs), -1).to("cpu", torch.float64)

@@ -22,7 +22,7 @@ from monoreg.models.fitting.inputs import (
     rows_to_fit,
     split,
 )
-from monoreg.models.fitting.learner import FitContext, Rows
+from monoreg.models.fitting.learner import EncodedRows, FitContext
 from monoreg.models.fitting.objectives import Objective
 from monoreg.models.fitting.reference import reference_rows
 from monoreg.models.fitting.turning import with_turning_points
@@ -54,7 +54,7 @@ def prepare(
     y: np.ndarray,
     objective_for: Callable[[np.ndarray, np.ndarray], Objective],
     **declared: Any,
-) -> tuple[FittedModel, Rows]:
+) -> tuple[FittedModel, EncodedRows]:
     """The model without its predictor, and the rows to fit that on.
 
     A total over an exposure is learned as a rate that weighs as much as its exposure. For the
@@ -74,7 +74,7 @@ def prepare(
     reference = reference_rows(codes[some], sample.weight[some])
     inputs = encoding.expand_training(codes, y, weight, sample.groups)
     fitted = FittedModel(encoding, objective, None, True, reference=reference)
-    return fitted, Rows(inputs, objective.scaled(y), _relative(weight))
+    return fitted, EncodedRows(inputs, objective.scaled(y), _relative(weight))
 
 
 def with_held_out_rows(context: FitContext, y: np.ndarray, share: float) -> FitContext:
@@ -84,7 +84,7 @@ def with_held_out_rows(context: FitContext, y: np.ndarray, share: float) -> FitC
     if mask is None:
         return replace(context, validation_groups=groups)
     train, held = (
-        Rows(rows.x[part], rows.y[part], _relative(rows.weight[part].double().numpy()))
+        EncodedRows(rows.x[part], rows.y[part], _relative(rows.weight[part].double().numpy()))
         for part in (~mask, mask)
     )
     if groups is not None:
@@ -92,7 +92,7 @@ def with_held_out_rows(context: FitContext, y: np.ndarray, share: float) -> FitC
     return replace(context, train=train, validation=held)
 
 
-def validation_rows(fitted: FittedModel, validation: Any) -> tuple[Rows, np.ndarray]:
+def validation_rows(fitted: FittedModel, validation: Any) -> tuple[EncodedRows, np.ndarray]:
     """The rows of `validation=(X, y)` or `(X, y, sample_weight)`, and their exposures."""
     if not (isinstance(validation, tuple | list) and len(validation) in (2, 3)):
         raise InputError("validation must be (X, y) or (X, y, sample_weight).")
@@ -104,7 +104,9 @@ def validation_rows(fitted: FittedModel, validation: Any) -> tuple[Rows, np.ndar
         codes = fitted.read(x)
     exposure = fitted.exposures(codes)
     targets = fitted.objective.scaled(values / exposure)
-    return Rows(fitted.encoding.expand_rows(codes), targets, _relative(weight * exposure)), exposure
+    return EncodedRows(
+        fitted.encoding.expand_rows(codes), targets, _relative(weight * exposure)
+    ), exposure
 
 
 def balanced(fitted: FittedModel, sample: Sample, y: np.ndarray) -> Objective:

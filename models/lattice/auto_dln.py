@@ -13,13 +13,15 @@ from monoreg.arguments import check_integer, check_number
 from monoreg.layers import Calibrator, Lattice, LinearEmbedding
 from monoreg.layers.lattice import lattice_sizes
 from monoreg.models.assembled import Assembled
-from monoreg.models.fitting.learner import FitContext, Rows
+from monoreg.models.fitting.learner import EncodedRows, FitContext, FitResult, Learner
+from monoreg.models.fitting.networks import train_network
 from monoreg.models.fitting.objectives import Logistic, Objective, Squared
 from monoreg.models.lattice import auto_layout
 from monoreg.models.neural.scaling import Rescale, rows_in_box
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
 from monoreg.training import Trainer
+from monoreg.training.seeding import seeded
 
 _LAYOUT_ROWS = 100_000
 _REACH = 3.0  # the inner calibrators span [-_REACH, _REACH]
@@ -33,7 +35,7 @@ _BEND_COST, _ADDITIVE_COST, _COLUMN_COST = 50.0, 10.0, 3.0
 _Ramp = tuple[int, float, float]  # a column and two ends
 
 
-class AutoLatticeNetwork(Assembled):
+class AutoLatticeNetwork(Assembled, Learner):
     """Calibrators, linear, calibrators, lattices, sum; beside them, an additive path.
 
     Maps (batch, features) to (batch, 1), and obeys `constraints` everywhere, in any training loop.
@@ -58,6 +60,7 @@ class AutoLatticeNetwork(Assembled):
     torch.Size([5, 1])
     """
 
+    takes_penalty = True
     trainer = Trainer(
         epochs=20,
         lr=0.015,
@@ -109,10 +112,10 @@ class AutoLatticeNetwork(Assembled):
         objective: Objective = Squared() if context is None else context.objective
         fitting = None
         if context is not None:
-            fitting = Rows(*(each[sample].to(x) for each in context.train))
+            fitting = EncodedRows(*(each[sample].to(x) for each in context.train))
         elif targets is not None:
             y = targets.reshape(-1)[sample].to(x)
-            fitting = Rows(x, y, torch.ones_like(y))
+            fitting = EncodedRows(x, y, torch.ones_like(y))
             if ((y == 0) | (y == 1)).all():
                 objective = Logistic(float(y.mean().logit(1e-6)))
         noise = self._add_ramps_and_fine_curves(x, fitting, objective, signs, layout)
@@ -124,6 +127,14 @@ class AutoLatticeNetwork(Assembled):
             )
         self._add_lattices(signs)
         self.architecture["layout"] = layout
+
+    @classmethod
+    def learn(cls, context: FitContext, **options: Any) -> FitResult:
+        """Lay the network out from the context's rows, weights and loss, and then train it."""
+        options |= {"data": context.sample(), "context": context}
+        with seeded(context.seed):
+            network = cls(context.constraints, context.domain, **options)
+        return train_network(network, context)
 
     def forward(self, x: Tensor) -> Tensor:
         parts = self._smooth_features(x)
@@ -207,7 +218,7 @@ class AutoLatticeNetwork(Assembled):
     def _add_ramps_and_fine_curves(
         self,
         x: Tensor,
-        rows: Rows | None,
+        rows: EncodedRows | None,
         objective: Objective,
         signs: Tensor,
         layout: dict[str, Any],

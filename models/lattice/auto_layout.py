@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from monoreg.layers.keypoints import quantile_keypoints
-from monoreg.models.fitting.learner import Rows
+from monoreg.models.fitting.learner import EncodedRows
 from monoreg.models.fitting.objectives import Objective
 
 _RAMP_BUDGET = 400  # ramps over all columns that are not binary
@@ -60,7 +60,7 @@ class Residuals(NamedTuple):
     dispersion: float
 
 
-def additive_fit(features: Tensor, rows: Rows, objective: Objective) -> Residuals:
+def additive_fit(features: Tensor, rows: EncodedRows, objective: Objective) -> Residuals:
     """What a ridge fit on centred features leaves."""
     output = torch.zeros_like(rows.y)
     for step in range(1 if objective.name == "squared" else _NEWTON_STEPS):
@@ -77,7 +77,7 @@ def additive_fit(features: Tensor, rows: Rows, objective: Objective) -> Residual
 
 
 def _weighted_derivatives(
-    output: Tensor, rows: Rows, objective: Objective
+    output: Tensor, rows: EncodedRows, objective: Objective
 ) -> tuple[Tensor, Tensor]:
     gradient, curvature = objective.derivatives(output[:, None], rows.y)
     return gradient[:, 0] * rows.weight, curvature[:, 0] * rows.weight

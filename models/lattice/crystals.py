@@ -15,7 +15,8 @@ from monoreg.errors import InputError
 from monoreg.layers import Lattice
 from monoreg.layers.keypoints import row_weights
 from monoreg.layers.lattice import lattice_sizes
-from monoreg.models.fitting.learner import FitContext
+from monoreg.models.fitting.learner import FitContext, FitResult, Learner
+from monoreg.models.fitting.networks import train_network
 from monoreg.models.lattice.builders import StackShapes
 from monoreg.models.lattice.stack import LatticeStack, json_values, typical_rows
 from monoreg.models.neural.scaling import rows_in_box
@@ -29,7 +30,7 @@ FIRST_FIT = Trainer(lr=0.03, min_steps=300, max_steps=300, validate_every=300, p
 REPEAT_DISCOUNT = 0.5
 
 
-class Crystals(LatticeStack):
+class Crystals(LatticeStack, Learner):
     """Calibrators, then a weighted average of lattices (Canini et al., NIPS 2016).
 
     A first fit puts a two-input lattice on each pair of features, and takes its twist as the
@@ -47,6 +48,8 @@ class Crystals(LatticeStack):
     >>> Crystals(constraints, domain, groups=[[0, 1], [1, 2]])(torch.rand(5, 3)).shape
     torch.Size([5, 1])
     """
+
+    takes_penalty = True
 
     def __init__(
         self,
@@ -92,6 +95,14 @@ class Crystals(LatticeStack):
         super().__init__(constraints, domain, layers, data=data, weights=weights)
         options |= {"keypoints": keypoints, "smoothness": smoothness}
         self.architecture = {"constraints": constraints, "domain": domain, **options}
+
+    @classmethod
+    def learn(cls, context: FitContext, **options: Any) -> FitResult:
+        """Lay the network out from the context's rows, weights and loss, and then train it."""
+        options |= {"data": context.sample(), "context": context}
+        with seeded(context.seed):
+            network = cls(context.constraints, context.domain, **options)
+        return train_network(network, context)
 
 
 def _examples(

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from monoreg.arguments import check_integer, check_number
 from monoreg.encoding.expansion import Input
 from monoreg.errors import InputError, require
-from monoreg.models.fitting.learner import FitContext, Learner, Rows
+from monoreg.models.fitting.learner import EncodedRows, FitContext, FitResult, Learner
 from monoreg.models.fitting.objectives import Objective, Tweedie
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
@@ -80,22 +80,14 @@ class BoostedTrees(Learner):
         }
 
     @classmethod
-    def learn(cls, context: FitContext, **options: Any) -> Self:
+    def learn(cls, context: FitContext, **options: Any) -> FitResult:
         model = cls(context.constraints, context.domain, **options)
-        model.fit(
-            context.train, context.validation, context.objective, context.seed, context.inputs
-        )
-        return model
+        return FitResult(model, held_out_outputs=model._grow(context))
 
-    def fit(
-        self,
-        train: Rows,
-        validation: Rows,
-        loss: Objective,
-        seed: int,
-        inputs: Sequence[Input] = (),
-    ) -> None:
-        """Tune, and keep the booster with the least validation loss."""
+    def _grow(self, context: FitContext) -> Tensor:
+        """Tune, and keep the best booster. Returns its validation outputs from before any refit."""
+        train, validation, loss = context.train, context.validation, context.objective
+        seed, inputs = context.seed, context.inputs
         lightgbm = require("lightgbm", extra="lightgbm")
         shared = self._parameters(loss, len(train.y), seed)
         fitting = _dataset([train], loss, inputs, shared)
@@ -113,11 +105,12 @@ class BoostedTrees(Learner):
             map(trial, tried), key=lambda t: min(t[0].best_score["valid_0"].values())
         )
         self._keep(best)
-        self.validation_outputs = torch.from_numpy(self(validation.x))
+        held_out_outputs = torch.from_numpy(self(validation.x))
         if self.architecture["refit"] and validation is not train:
             both = _dataset([train, validation], loss, inputs, shared)
             rounds = int(best.best_iteration * _REFIT_ROUNDS) + 1
             self._keep(lightgbm.train(shared | settings, both, rounds))
+        return held_out_outputs
 
     @cached_property
     def booster(self) -> Any:
@@ -168,7 +161,7 @@ def _threads() -> int:
 
 
 def _dataset(
-    parts: list[Rows],
+    parts: list[EncodedRows],
     loss: Objective,
     inputs: Sequence[Input],
     parameters: dict[str, Any],

@@ -33,7 +33,8 @@ from monoreg.models import (
     MonotoneRegressor,
     SteeredEnsemble,
 )
-from monoreg.models.fitting.learner import FitContext, Learner, learn
+from monoreg.models.fitting.dispatch import learn
+from monoreg.models.fitting.learner import FitContext, FitResult, Learner
 
 TABLES = json.loads(Path(__file__).with_name("tables.json").read_text())
 PEER, METHODS = "lightgbm", ["default", "blend", "catboost", "unconstrained"]
@@ -99,7 +100,7 @@ class Stored(Learner):
     level_codes = True
 
     @classmethod
-    def learn(cls, context: FitContext, **options: Any) -> Any:
+    def learn(cls, context: FitContext, **options: Any) -> FitResult:
         path = options["path"]
         if not path.exists():
             path.write_bytes(pickle.dumps(learn(options["model"], context)))

@@ -20,7 +20,7 @@ from monoreg.models import (
     save,
 )
 from monoreg.models.estimators.blend import blend_weights
-from monoreg.models.fitting.learner import Rows
+from monoreg.models.fitting.learner import EncodedRows
 from monoreg.models.fitting.objectives import Squared
 
 pytest.importorskip("lightgbm")
@@ -78,7 +78,7 @@ def test_a_lattice_network_replaces_the_trees_under_a_quantile_loss():
 def test_weights_leave_equality_as_evidence_grows(rows, low, high):
     outputs = torch.randn(2, rows, 1).double()
     y = 0.9 * outputs[0, :, 0] + 0.1 * outputs[1, :, 0] + 2 * torch.randn(rows)
-    weights = blend_weights(outputs, Rows(y[:, None], y, torch.ones(rows)), Squared())
+    weights = blend_weights(outputs, EncodedRows(y[:, None], y, torch.ones(rows)), Squared())
     assert low < weights[0] < high
     assert sum(weights) == pytest.approx(1)
 

@@ -18,7 +18,7 @@ from monoreg.models import (
     load,
     save,
 )
-from monoreg.models.fitting.learner import Learner
+from monoreg.models.fitting.learner import FitResult, Learner
 
 FRAME, RISK = loans()
 TREES = partial(BoostedTrees, trials=1)
@@ -36,7 +36,7 @@ def context_of(*data, options=(), **arguments):
         @classmethod
         def learn(cls, context):
             seen.append(context)
-            return MLP(context.constraints, context.domain)
+            return FitResult(MLP(context.constraints, context.domain))
 
     MonotoneRegressor(model=Spy, random_state=0, **dict(options)).fit(*data, **arguments)
     return seen[0]

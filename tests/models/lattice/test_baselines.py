@@ -19,7 +19,7 @@ from monoreg.models import (
     load,
     save,
 )
-from monoreg.models.fitting.learner import FitContext, Rows
+from monoreg.models.fitting.learner import EncodedRows, FitContext
 from monoreg.models.fitting.objectives import Logistic
 from monoreg.models.lattice.crystals import crystallize
 from monoreg.training import Trainer
@@ -115,7 +115,7 @@ def test_crystals_groups_the_features_that_interact(binary):
     # As many rows again, of no weight to speak of, in which other pairs interact.
     other = 40 * ((x[:, 1] - 0.5) * (x[:, 3] - 0.5) + x[:, 0] * x[:, 4])
     y = torch.cat([y, (other - 10).sigmoid().bernoulli() if binary else other])
-    rows = Rows(x.repeat(2, 1), y, torch.tensor([1] * 3000 + [1e-6] * 3000))
+    rows = EncodedRows(x.repeat(2, 1), y, torch.tensor([1] * 3000 + [1e-6] * 3000))
     given = {"data": rows.x, "targets": rows.y, "weights": rows.weight}
     if binary:
         given = {"context": FitContext(CONSTRAINTS, DOMAIN, Logistic(), rows, rows)}
@@ -134,7 +134,7 @@ def test_crystals_first_fit_guesses_no_loss_and_keeps_to_its_device_and_generato
     torch.manual_seed(1)
     Crystals(CONSTRAINTS, DOMAIN, groups=model.architecture["groups"], data=x)
     assert torch.equal(torch.get_rng_state(), after)
-    rows = Rows(x, x[:, 0].round(), torch.ones(50))
+    rows = EncodedRows(x, x[:, 0].round(), torch.ones(50))
     context = FitContext(
         CONSTRAINTS, DOMAIN, Logistic(), rows, rows, trainer=Trainer(device="meta")
     )
