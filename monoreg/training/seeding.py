@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -82,6 +83,11 @@ def seeded(seed: int) -> Iterator[RandomStream]:
         _THREAD.stream = RandomStream(seed, cleanup)
         with _THREAD.stream as stream:
             yield stream
+
+
+def mixed_seed(*numbers: int) -> int:
+    """One seed from several numbers, unrelated to the seed of any other numbers."""
+    return int(np.random.SeedSequence(numbers).generate_state(1)[0])
 
 
 def _device(args: Any, kwargs: dict[str, Any]) -> torch.device:

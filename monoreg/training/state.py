@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import uuid
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -18,24 +19,45 @@ from monoreg.errors import InputError
 from monoreg.training.tasks import Task
 
 
-class State:
-    """The task's weights, their running average, the optimiser and the best checkpoint so far."""
+class TrainingState:
+    """The task's weights, their running average, the optimiser and the best checkpoint so far.
 
-    def __init__(self, task: Task, optimizer: torch.optim.Optimizer, decay: float) -> None:
+    Args:
+        decay: Of the running average. 0 keeps none.
+        scale_loss: Scale the loss up, so that gradients in float16 do not underflow.
+
+    Attributes:
+        stale: The rounds since the best checkpoint.
+    """
+
+    def __init__(
+        self, task: Task, optimizer: torch.optim.Optimizer, decay: float, scale_loss: bool = False
+    ) -> None:
+        for group in optimizer.param_groups:
+            group["peak_lr"] = group["lr"]
         self.task = task
         self.optimizer = optimizer
         self.decay = decay
         self.weights = [weight.detach() for weight in task.parameters()]
         self.average = [weight.clone() for weight in self.weights] if decay else []
+        self.scaler = torch.GradScaler(self.weights[0].device.type) if scale_loss else None
+        self.unreadable: Path | None = None
         self.step = 0
         self.stale = 0
         self.best_score = math.inf
         self.best_figures: dict[str, float] = {}
         self.best_weights: dict[str, Any] = {}
 
-    def advance(self) -> None:
-        """Take one optimiser step with the gradients at hand."""
-        self.optimizer.step()
+    def advance(self, loss: torch.Tensor) -> None:
+        """Take one optimiser step down `loss`."""
+        self.optimizer.zero_grad()
+        if self.scaler is None:
+            loss.backward()
+            self.optimizer.step()
+        else:
+            self.scaler.scale(loss).backward()
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
         self.step += 1
         if self.average:
             # Early on a plain mean, so that the random start is soon forgotten.
@@ -64,8 +86,14 @@ class State:
             self.best_weights = copy.deepcopy(self.task.state_dict())
 
     def save(self, path: Path) -> None:
+        """Write the checkpoint. A file that could not be read may be the user's, and is kept."""
+        if self.unreadable == path:
+            path.rename(path.with_name(f"{path.name}.kept-{uuid.uuid4().hex[:8]}"))
+            self.unreadable = None
         saved = {name: getattr(self, name) for name in _PLAIN}
         saved |= {"task": self.task.state_dict(), "optimizer": self.optimizer.state_dict()}
+        if self.scaler is not None:
+            saved["scaler"] = self.scaler.state_dict()
         with replacing(path) as scratch, scratch.open("wb") as file:
             torch.save(saved, file)
 
@@ -75,12 +103,13 @@ class State:
             with zipfile.ZipFile(path) as archive:
                 if damaged := archive.testzip():  # torch.load does not check the CRCs
                     raise zipfile.BadZipFile(f"{damaged} is damaged")
-            saved = torch.load(path, map_location=self.weights[0].device, weights_only=True)
+            saved = torch.load(path, map_location="cpu", weights_only=True)
         except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError) as error:
             warnings.warn(
                 f"The checkpoint {path} cannot be read ({error}), so training starts afresh.",
                 stacklevel=3,
             )
+            self.unreadable = path
             return
         try:
             self.task.load_state_dict(saved["task"])
@@ -91,6 +120,9 @@ class State:
             ) from error
         for name in _PLAIN:
             setattr(self, name, saved[name])
+        self.average = [each.to(self.weights[0].device) for each in self.average]
+        if self.scaler is not None and "scaler" in saved:
+            self.scaler.load_state_dict(saved["scaler"])
 
 
 _PLAIN = ("average", "step", "stale", "best_score", "best_figures", "best_weights")

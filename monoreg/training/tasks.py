@@ -1,15 +1,22 @@
 """What the loop minimises, and how it is validated."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from monoreg import Regularized
+from monoreg.penalties.regularized import Regularized
+from monoreg.training.batches import (
+    RowSource,
+    TensorRows,
+    in_order,
+    spread_sample,
+    tensors_in,
+    to_device,
+)
 
-_VALIDATION_CHUNK = 4096
+_VALIDATION_CHUNK = 4096  # Of flat rows, this many take a few megabytes in any of our models.
 _FULL_WEIGHT = 1e4  # The penalty weight of Monteiro et al. (2022).
 
 
@@ -58,6 +65,10 @@ class Supervised(Task):
     `loss` returns a mean over the rows. `model` may be `Regularized`. The network may define
     `parameter_groups(lr)` and a `regularization()` that is added to the loss.
 
+    Args:
+        validation: `(x, *targets)`, or a `Dataset` of such rows. `x` may be a dict of tensors.
+        chunk_rows: The most validation rows that the model is given at once.
+
     >>> x = torch.rand(8, 2)
     >>> task = Supervised(nn.Linear(2, 2), nn.functional.mse_loss, validation=(x, x))
     >>> sorted(task(x, x))
@@ -65,20 +76,29 @@ class Supervised(Task):
     """
 
     def __init__(
-        self, model: nn.Module, loss: Callable[..., Tensor], validation: Sequence[Tensor]
+        self,
+        model: nn.Module,
+        loss: Callable[..., Tensor],
+        validation: Sequence[Any] | RowSource,
+        chunk_rows: int = _VALIDATION_CHUNK,
     ) -> None:
         super().__init__()
         self.model = model
         self.loss = loss
-        self.validation = tuple(validation)
+        is_one_batch = isinstance(validation, tuple | list)
+        self.validation: RowSource = TensorRows(*validation) if is_one_batch else validation
+        self.chunk_rows = chunk_rows
 
     @property
     def network(self) -> Any:
         """The model without its penalty."""
         return self.model.model if isinstance(self.model, Regularized) else self.model
 
-    def forward(self, x: Tensor, *targets: Tensor) -> dict[str, Tensor]:
-        fit = self.loss(self.model(x), *targets)
+    def forward(self, x: Any, *targets: Any) -> dict[str, Tensor]:
+        output = self.model(x)
+        if isinstance(output, Tensor) and torch.is_autocast_enabled(output.device.type):
+            output = output.float()  # a loss with an exponential overflows in half precision
+        fit = self.loss(output, *targets)
         terms = {"loss": fit, "fit": fit}
         if hasattr(self.network, "regularization"):
             terms["loss"] = terms["loss"] + self.network.regularization()
@@ -89,15 +109,14 @@ class Supervised(Task):
 
     def validate(self) -> dict[str, float]:
         device = next(self.parameters()).device
-        rows = self.validation[0]
         total = 0.0
-        for chunk in zip(*(part.split(_VALIDATION_CHUNK) for part in self.validation), strict=True):
-            x, *targets = (part.to(device) for part in chunk)
-            total += float(self.loss(self.model(x), *targets)) * len(x)
-        figures = {"loss": total / len(rows)}
+        for chunk in in_order(self.validation, self.chunk_rows):
+            x, *targets = to_device(chunk, device)
+            total += float(self.loss(self.model(x), *targets)) * len(tensors_in(x)[0])
+        figures = {"loss": total / len(self.validation)}
         if isinstance(self.model, Regularized):
-            every = math.ceil(len(rows) / _VALIDATION_CHUNK)
-            figures["violation"] = self.model.violation(rows[::every].to(device))
+            x = spread_sample(self.validation, self.chunk_rows)[0]
+            figures["violation"] = self.model.violation(to_device(x, device))
         return figures
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:

@@ -1,12 +1,13 @@
 import copy
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 from torch import nn
 from torch.nn.functional import mse_loss
-from torch.utils.data import TensorDataset
+from torch.utils.data import Dataset, TensorDataset
 
 from monoreg import Constraints, Domain, GradientPenalty, MixupSampler, Regularized
 from monoreg.errors import InputError
@@ -122,7 +123,19 @@ def test_a_nan_loss_stops_before_it_reaches_the_weights():
 
 
 @pytest.mark.parametrize(
-    "setting", [{"epochs": 0}, {"batch_size": 1.5}, {"lr": -1}, {"average": 1}, {"schedule": "cos"}]
+    "setting",
+    [
+        {"epochs": 0},
+        {"batch_size": 1.5},
+        {"lr": -1},
+        {"average": 1},
+        {"schedule": "cos"},
+        {"min_steps": "auto"},
+        {"optimizer": "sdg"},
+        {"optimizer": "lbfgs"},
+        {"optimizer": partial(torch.optim.SGD, betas=0.9)},
+        {"precision": 8},
+    ],
 )
 def test_bad_settings_are_named(setting):
     with pytest.raises(InputError, match=next(iter(setting))):
@@ -151,6 +164,7 @@ def test_a_damaged_checkpoint_starts_afresh(tmp_path, damage):
     path.write_bytes(spoilt[damage])
     with pytest.warns(UserWarning, match="checkpoint.pt cannot be read.*starts afresh"):
         assert torch.equal(fitted(trainer, checkpoint=path), expected)
+    assert [each.read_bytes() for each in tmp_path.glob("*.kept-*")] == [spoilt[damage]]
 
 
 def test_a_checkpoint_of_another_model_is_named(tmp_path):
@@ -187,3 +201,44 @@ def test_a_seeded_block_ignores_the_global_generator_and_leaves_it_alone():
         return drawn
 
     assert torch.equal(draw(0), draw(1))
+
+
+def test_auto_is_the_default_where_the_model_has_no_rule():
+    auto = Trainer(epochs=2, lr="auto", batch_size="auto", weight_decay="auto")
+    assert torch.equal(fitted(auto), fitted(Trainer(epochs=2)))
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "weight"),
+    [("SGD", 0.2), (partial(torch.optim.SGD, lr=1.0, momentum=0.5), 2.5)],
+)
+def test_a_given_optimizer_takes_the_steps(optimizer, weight):
+    scripted = Scripted([{"loss": 1.0}])
+    Trainer(max_steps=2, lr=0.1, optimizer=optimizer).fit(scripted, ROWS)
+    assert scripted.weight.item() == pytest.approx(weight)
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("bf16-mixed", "bfloat16"), (16, "float16")])
+def test_mixed_precision_trains_and_keeps_float32_weights(precision, dtype):
+    trained, seen = task(1.0), set()
+    with torch.no_grad():
+        before = trained.eval().validate()["loss"]
+    trained.network[0].register_forward_hook(lambda _, __, output: seen.add(output.dtype))
+    assert Trainer(epochs=30, precision=precision).fit(trained, ROWS)["loss"] < before
+    assert seen == {getattr(torch, dtype), torch.float32}
+    assert {weight.dtype for weight in trained.parameters()} == {torch.float32}
+
+
+def test_a_dataset_of_dicts_trains_as_tensors_do():
+    class OneAtATime(Dataset):
+        def __len__(self):
+            return len(X)
+
+        def __getitem__(self, row):
+            assert isinstance(row, int)
+            return {"x": X[row]}, Y[row]
+
+    keyed, trainer = task(), Trainer(epochs=3, batch_size=16)
+    keyed.model.register_forward_pre_hook(lambda _, arguments: arguments[0]["x"])
+    trainer.fit(Supervised(keyed.model, mse_loss, OneAtATime()), OneAtATime())
+    assert torch.equal(nn.utils.parameters_to_vector(keyed.parameters()), fitted(trainer))

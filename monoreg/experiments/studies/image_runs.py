@@ -14,8 +14,8 @@ from monoreg.arguments import check_number
 from monoreg.errors import InputError
 from monoreg.experiments.running.job import Job, build
 from monoreg.training import Task
+from monoreg.training.batches import RowSource
 from monoreg.training.seeding import seeded
-from monoreg.training.trainer import Rows
 
 TaskType = TypeVar("TaskType", bound=Task)
 
@@ -48,7 +48,7 @@ def checked_count(config: DictConfig, key: str) -> int:
 
 
 def train_both(
-    job: Job, make_task: Callable[[float], TaskType], data: Rows
+    job: Job, make_task: Callable[[float], TaskType], data: RowSource
 ) -> dict[str, tuple[TaskType, float]]:
     """Train `make_task(weight)`, then the control `make_task(0)`: each task with its seconds.
 
