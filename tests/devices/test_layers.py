@@ -11,11 +11,11 @@ from monoreg import Constrained, Constraints, Domain
 from monoreg.layers import (
     Calibrator,
     CategoricalCalibrator,
-    KroneckerLattice,
     Lattice,
     LinearEmbedding,
     plain_torch,
 )
+from monoreg.layers.kronecker import KroneckerLattice
 
 DIRECTIONS = [1, -1, 0, 1]
 KEYPOINTS = [[0, 0.1, 0.7, 1], [0.2, 0.9], [0, 0.4, 1], [0, 0.5, 1]]
