@@ -1,22 +1,21 @@
-"""Refutes a model, or proves it."""
+"""Refutes a model, or proves it.
+
+`audit` only chooses between the engine for modules and the one for table models.
+"""
 
 import inspect
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
-
 from monoreg.arguments import check_number
-from monoreg.checks.conclusion import verdict_of
-from monoreg.checks.decision import Decision
+from monoreg.checks.conclusion import conclude
 from monoreg.checks.external import is_external
+from monoreg.checks.modules.auditing import examine_module
 from monoreg.checks.rounding import check_tolerance
-from monoreg.checks.search.monotone import Search
 from monoreg.checks.verdict import Audit
 from monoreg.errors import InputError
-from monoreg.probing.probe import Transform, probe_for
-from monoreg.spec.claims import AnyConstraints, Claims
+from monoreg.probing.probe import Transform
+from monoreg.spec.claims import AnyConstraints
 from monoreg.spec.domain import Domain
 
 
@@ -51,6 +50,7 @@ def audit(
         args, kwargs: passed on to the model. A tensor with an entry for each row is tried row
             by row. The verdict says whether it holds for any values, or only for these.
 
+    >>> import torch
     >>> from monoreg import Constraints, Domain
     >>> audit(torch.nn.Tanh(), Constraints(increasing=[0]), Domain([0], [1])).status
     'proved'
@@ -72,18 +72,12 @@ def audit(
         return model.audit(data=data, budget=budget, seed=seed, tolerance=tolerance, **options)
     if not isinstance(args, tuple | list):
         raise InputError(f"args is a {type(args).__name__}. Give a tuple, as in args=(value,).")
+    call: dict[str, Any] = {"transform": transform, "args": args, "kwargs": kwargs}
     if constraints is not None and is_external(model, domain):
         from monoreg.checks.external.auditing import audit_external
 
-        call = {"transform": transform, "args": args, "kwargs": kwargs}
         return audit_external(model, constraints, domain, data, budget, seed, tolerance, **call)
     if constraints is None or domain is None:
         raise InputError("Say what to check: audit(model, constraints, domain).")
-    started, claims = time.monotonic(), Claims(constraints, domain)
-    rows = None if data is None else domain.rows(data, "the data").detach()
-    probe = probe_for(model, claims, transform=transform, args=args, kwargs=kwargs)
-    with probe, torch.no_grad():
-        decision = Decision(Search(probe, rows, seed, tolerance, started + budget), budget)
-        decision.run()
-    outside = 0 if rows is None else int((~domain.contains(rows)).sum())
-    return verdict_of(decision, outside, time.monotonic() - started)
+    settings: dict[str, Any] = {"budget": budget, "seed": seed, "tolerance": tolerance}
+    return conclude(examine_module(model, constraints, domain, data=data, **settings, **call))

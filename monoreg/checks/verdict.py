@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from monoreg.checks.findings import Method, Status, features_of
 from monoreg.checks.search.counterexample import Counterexample
 from monoreg.checks.wording import feature_name, from_to, listed, output_name
 from monoreg.spec.claims import Claim, Output
 from monoreg.spec.domain import Feature
 from monoreg.spec.shapes import Shape
 
-Status = Literal["proved", "refuted", "unknown"]
-Method = Literal["structure", "bounds", "solver", "trees", "search"]
 _HOW = {
     "structure": "from the model's structure",
     "bounds": "from bounds on its slopes",
@@ -47,7 +46,8 @@ class Audit:
         arguments: "given" if the verdict is limited to the further arguments that were passed,
             "any" if it holds for all values of them, and None if there were none.
         scope: further sentences on what the verdict covers.
-        advice: what may decide an unknown verdict.
+        advice: what to do next about a model that is not proved.
+        flat: the constrained features along which the output was never seen to move.
 
     >>> from monoreg import Constraints, Domain, audit
     >>> verdict = audit(lambda x: x[:, 0] - x[:, 1], Constraints([1]), Domain([0, 0], [1, 1]))
@@ -75,12 +75,17 @@ class Audit:
     advice: tuple[str, ...] = ()
     shapes: tuple[Shape, ...] = ()
     share: dict[Feature, float] = field(default_factory=dict, repr=False)
+    flat: tuple[Feature, ...] = ()
+
+    @property
+    def from_data(self) -> Counterexample | None:
+        """The worst counterexample that starts from one of the given rows, if there is one."""
+        return next((each for each in self.counterexamples if each.row is not None), None)
 
     @property
     def by_feature(self) -> dict[Feature, Status]:
         """The status of each constrained feature by itself."""
-        broken = [each.shape or each for each in self.counterexamples]
-        refuted = {feature for each in broken for feature in features_of(each)}
+        refuted = {feature for each in self.counterexamples for feature in features_of(each)}
         left = {feature for each in self._open() for feature in features_of(each)}
         return {
             feature: "refuted" if feature in refuted else "unknown" if feature in left else "proved"
@@ -92,6 +97,12 @@ class Audit:
         sentences = opening[self.status]()
         if self.proved and self.status != "proved":
             sentences.append(f"It is proved that {self._claims(self.proved)}.")
+        if self.flat:
+            names = listed([feature_name(feature) for feature in self.flat])
+            sentences.append(
+                f"The model is flat along {names}: the output did not move at any point that was "
+                "tried. Check that training has not collapsed it."
+            )
         if self.arguments:
             sentences.append(_ARGUMENTS[self.arguments])
         sentences += self.scope
@@ -127,8 +138,19 @@ class Audit:
             self.counterexamples[0].sentence(self.subject),
             f"That is the worst of the counterexamples found, of which {len(self.counterexamples)} "
             f"{'is' if len(self.counterexamples) == 1 else 'are'} kept.",
+            *self._from_data(),
             *self._obstacles(),
+            *self.advice,
         ]
+
+    def _from_data(self) -> list[str]:
+        found = self.from_data
+        if found is None:
+            return []
+        if found is self.counterexamples[0]:
+            return [f"It starts from row {found.row} of the data."]
+        sentence = found.sentence(self.subject)
+        return [f"From row {found.row} of the data: {sentence[0].lower()}{sentence[1:]}"]
 
     def _unknown(self) -> list[str]:
         return [
@@ -176,7 +198,3 @@ class Audit:
             return from_to(*self.box[feature])
         shown = [f"{v:g}" if isinstance(v, float) else repr(v) for v in self.levels[feature]]
         return f"at {listed(shown, 'or', most=4)}"
-
-
-def features_of(stated: Claim | Shape | Counterexample) -> tuple[Feature, ...]:
-    return stated.features if isinstance(stated, Shape) else (stated.feature,)

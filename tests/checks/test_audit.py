@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from monoreg import Constraints, Domain, InputError, audit
-from monoreg.checks import decision
+from monoreg.checks.modules import decision
 from monoreg.checks.provers.bounds import by_bounds
 from monoreg.models import MLP
 

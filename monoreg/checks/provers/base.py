@@ -10,8 +10,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from monoreg.checks.findings import Method, Obstacle
 from monoreg.checks.search.monotone import Search
-from monoreg.checks.verdict import Method
 from monoreg.graph.bounds.boxes import clipped, clipping_box, whole_box
 from monoreg.graph.bounds.targets import Targets
 from monoreg.graph.intervals import Interval
@@ -58,7 +58,7 @@ class Attempt:
     proved: Tensor
     everywhere: bool = False
     any_arguments: bool = False
-    obstacle: str = ""
+    obstacle: Obstacle | None = None
     shares: Tensor | None = None
 
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
+from monoreg.checks.findings import Cause, Obstacle
 from monoreg.checks.provers.base import Attempt, Problem
 from monoreg.checks.provers.program import MOST_VARIABLES, NotEncodable, Program
 from monoreg.checks.search.monotone import OutOfTime
@@ -36,7 +37,7 @@ def by_solver(problem: Problem, open: Tensor, time_share: float) -> Attempt | No
     if graph.leaf is not None or not small or not graph.arguments.is_cpu:
         return None
     deadline = now + time_share * (search.deadline - now)
-    proved, obstacles, most = torch.zeros_like(open), dict[str, None](), 0
+    proved, obstacles, most = torch.zeros_like(open), dict[Obstacle | None, None](), 0
     for targets in (groups := Targets.groups(search.claims, open)):
         values = linear_bounds(graph, problem.box(targets))[0]
         for target in (targets[k : k + 1] for k in range(len(targets))):
@@ -51,7 +52,7 @@ def by_solver(problem: Problem, open: Tensor, time_share: float) -> Attempt | No
     if not most:
         return None
     tried = f"a mixed-integer program with {most} binary variable{'s' * (most != 1)}"
-    obstacle, width = next(filter(None, obstacles), ""), len(search.claims.domain)
+    obstacle, width = next(filter(None, obstacles), None), len(search.claims.domain)
     covered = torch.stack([problem.covered(targets) for targets in groups])
     everywhere = bool(covered[:, :width].all()) and not search.claims.domain.discrete
     return Attempt("solver", tried, proved, everywhere, bool(covered[:, width:].all()), obstacle)
@@ -100,9 +101,10 @@ def _without_link(graph: Graph, values: Bounds, unit: int) -> tuple[Graph, int, 
 
 def _decide(
     problem: Problem, target: Targets, program: Program, slope: Tensor, deadline: float
-) -> str:
+) -> Obstacle | None:
     """What prevents a proof, or nothing."""
-    rows, obstacle = [program.one * _MARGIN * slope[1:].abs().max() - slope], ""
+    rows = [program.one * _MARGIN * slope[1:].abs().max() - slope]
+    obstacle: Obstacle | None = None
     label = target.domain.label(int(target.columns[0, 0]))
     length = program.form(program.variables(torch.zeros(1), torch.ones(1)))
     for _ in range(_MOST_PATTERNS):
@@ -116,9 +118,10 @@ def _decide(
         pattern = solution[program.switches].round()
         needed = _needed_switches(program, pattern, slope)
         if needed is None:
-            obstacle = (
+            obstacle = Obstacle(
+                Cause.HIDDEN_FALL,
                 f"the solver found places where the slope along feature {label} is out of bounds, "
-                "but the model's outputs show no violation there that is beyond the tolerance"
+                "but the model's outputs show no violation there that is beyond the tolerance",
             )
             needed = torch.ones_like(pattern)
             _search_pattern(problem, target, program, solution, length, seconds)
@@ -128,7 +131,7 @@ def _decide(
             return obstacle
         differs = program.one * pattern + program.form(program.switches) * (1 - 2 * pattern)
         rows.append((differs @ needed)[:, None] - program.one)
-    return obstacle or f"the solver did not finish for feature {label}"
+    return obstacle or Obstacle(Cause.OUT_OF_TIME, f"the solver did not finish for feature {label}")
 
 
 def _needed_switches(program: Program, pattern: Tensor, slope: Tensor) -> Tensor | None:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from monoreg.checks.findings import Cause, Obstacle
 from monoreg.checks.provers.base import Attempt, Problem
 from monoreg.checks.provers.shapes import has_shape
 from monoreg.checks.wording import listed
@@ -33,12 +34,13 @@ def by_structure(problem: Problem, open: Tensor) -> Attempt:
         return bool(at_input.low[place] >= 0 if direction > 0 else at_input.high[place] <= 0)
 
     everywhere = all(holds(*claim) for claim in {*claims.declared} - {*claims.listed})
-    obstacle = ""
+    obstacle = None
     if len(wrong := claims.column[(open & ~proved)[: len(claims)]]):
         layers = listed(_reversing_layers(graph, values, int(wrong[0])), most=3)
-        obstacle = (
+        obstacle = Obstacle(
+            Cause.MIXED_SIGNS,
             f"monotonicity is not guaranteed by the structure: {layers or 'the model'} can "
-            f"reverse the direction of feature {claims.domain.label(int(wrong[0]))}"
+            f"reverse the direction of feature {claims.domain.label(int(wrong[0]))}",
         )
     return Attempt("structure", "the signs of the weights", proved, everywhere, True, obstacle)
 

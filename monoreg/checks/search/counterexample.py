@@ -28,6 +28,8 @@ class Counterexample:
         entries: the steps or pixels that differ, where a feature has several.
         excess: by how much the constraint's inequality fails, in the output's units.
         args, kwargs: the further arguments for `rows`.
+        row: the position in `data` of the real row that it starts from, or None. Its rows differ
+            from that one in the constrained feature alone.
 
     >>> from monoreg import Constraints, Domain, audit
     >>> domain = Domain([0], [2], discrete={0: [0, 1, 2]})
@@ -48,6 +50,7 @@ class Counterexample:
     excess: float = 0.0
     args: tuple[Any, ...] = field(default=(), repr=False)
     kwargs: dict[str, Any] = field(default_factory=dict, repr=False)
+    row: int | None = None
 
     def __post_init__(self) -> None:
         if self.rows is None:

@@ -17,9 +17,10 @@ from monoreg.graph.bounds.values import evaluate
 from monoreg.graph.nodes import Free, Graph, Node
 from monoreg.graph.tracing import reductions  # noqa: F401  (registers all the rules)
 from monoreg.graph.tracing.free import follow
-from monoreg.graph.tracing.modules import guaranteed_parts, intercepted, is_leaf, is_stock
+from monoreg.graph.tracing.modules import guaranteed_parts, intercepted, is_leaf
 from monoreg.graph.tracing.rules import gathered, indices, joint_indices, require
 from monoreg.graph.tracing.tracer import Recording, Tracer, Unsupported
+from monoreg.probing.patches import find_forward_hook, find_patch
 from monoreg.probing.probe import Probe
 from monoreg.spec.guarantee import Guarantee
 from monoreg.torch_private import tree_flatten, tree_unflatten
@@ -160,7 +161,7 @@ def _sorted_modules(model: nn.Module) -> tuple[list[nn.Module], ...]:
         else:
             waiting += module.children()
     checked = [*modules, *(part for leaf in leaves for part in guaranteed_parts(leaf))]
-    if not (leaves and all(map(is_stock, checked))):
+    if not leaves or any(map(find_patch, checked)):
         checked = list(model.modules())
     return list(modules), leaves, checked
 
@@ -176,16 +177,10 @@ def _scores(probe: Probe, raw: Any, x: Tracer) -> Node:
 
 
 def _refuse_hooks(modules: list[nn.Module], recording: Recording) -> None:
-    """Hooks may hold state where it cannot be seen. Torch's own only rebuild a weight."""
-    if torch_private.has_global_forward_hooks():
-        raise Unsupported("a global forward hook is installed")
+    """Hooks may hold state where it cannot be seen."""
     for module in modules:
-        for hook in (
-            *torch_private.forward_pre_hooks(module),
-            *torch_private.forward_hooks(module),
-        ):
-            if not type(hook).__module__.startswith("torch.nn.utils."):
-                raise Unsupported(f"{recording.names[id(module)]} has a forward hook")
+        if hook := find_forward_hook(module, recording.names[id(module)]):
+            raise Unsupported(hook)
 
 
 @contextmanager

@@ -16,8 +16,8 @@ from monoreg.graph.tracing.layers import linear
 from monoreg.graph.tracing.rules import gathered, joint_indices
 from monoreg.graph.tracing.tracer import Recording, Tracer, tracers_in
 from monoreg.layers import LinearEmbedding
+from monoreg.probing.patches import find_patch
 
-_LIBRARIES = {"monoreg", "torch", "abc", "typing", "collections"}
 _VALUE_READS = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero"}
 _VALUE_READS |= {f"__{name}__" for name in ("bool", "int", "float", "index", "array", "contains")}
 
@@ -37,7 +37,9 @@ class _NoValuesRead(TorchFunctionMode):
 
 def is_leaf(module: nn.Module) -> bool:
     """Whether the module has a guarantee, and all the code that this rests on is as we ship it."""
-    return hasattr(type(module), "guarantee") and all(map(is_stock, guaranteed_parts(module)))
+    if not hasattr(type(module), "guarantee"):
+        return False
+    return not any(map(find_patch, guaranteed_parts(module)))
 
 
 def guaranteed_parts(module: nn.Module) -> Iterator[nn.Module]:
@@ -47,16 +49,6 @@ def guaranteed_parts(module: nn.Module) -> Iterator[nn.Module]:
     for name, child in module.named_children():
         if name not in exempt:
             yield from guaranteed_parts(child)
-
-
-def is_stock(module: nn.Module) -> bool:
-    """Whether the module's own code is monoreg's or torch's, with no method replaced."""
-    classes = [each for each in type(module).__mro__ if each not in nn.Module.__mro__]
-    members = [getattr(m, "__func__", m) for each in classes for m in vars(each).values()]
-    homes = [each.__module__ for each in classes]
-    homes += [m.__globals__.get("__name__", "") for m in members if hasattr(m, "__globals__")]
-    patched = any(callable(getattr(type(module), name, None)) for name in vars(module))
-    return not patched and all(home.partition(".")[0] in _LIBRARIES for home in homes)
 
 
 @contextmanager

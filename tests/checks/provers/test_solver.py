@@ -6,7 +6,7 @@ from awkward import Custom
 from torch import nn
 
 from monoreg import Constraints, Domain, audit
-from monoreg.checks import decision
+from monoreg.checks.modules import decision
 from monoreg.checks.search.monotone import Search
 
 RISING = Constraints([0])

@@ -6,12 +6,14 @@ from functools import partial
 
 import torch
 
+from monoreg.checks.findings import Cause, Obstacle
 from monoreg.checks.provers.base import Attempt, Problem, Prover
 from monoreg.checks.provers.bounds import by_bounds
 from monoreg.checks.provers.shapes import by_curvature
 from monoreg.checks.provers.solver import by_solver
 from monoreg.checks.provers.structure import by_structure
 from monoreg.checks.rounding import spread
+from monoreg.checks.search.counterexample import Counterexample
 from monoreg.checks.search.monotone import OutOfTime, Search
 from monoreg.graph.tracing.capture import capture_for_proof
 from monoreg.graph.tracing.tracer import Unsupported
@@ -50,7 +52,28 @@ class Decision:
         self.tried: dict[Prover, str] = {}
         self.problem: Problem | None = None
         self.spread = spread(search.probe(search.sample).nan_to_num(0, 0, 0))
-        self.rounding, self.refusal, self.is_out_of_time = 0.0, "", False
+        self.refusal: Obstacle | None = None
+        self.rounding, self.is_out_of_time = 0.0, False
+
+    @property
+    def proofs(self) -> list[Attempt]:
+        """The attempts that proved something."""
+        return [attempt for attempt in self.attempts if attempt.proved.any()]
+
+    def proved_shares(self) -> list[float]:
+        """For each inequality, the largest share of the box on which the bounds proved it."""
+        shares = [attempt.shares for attempt in self.attempts if attempt.shares is not None]
+        return torch.stack([torch.zeros(len(self.open)).double(), *shares]).amax(0).tolist()
+
+    def refutations(self) -> list[list[Counterexample]]:
+        """The counterexamples to each inequality. Rounding counts only if nothing else does."""
+        search = self.search
+        if search.counterexamples:
+            return search.findings.confirmed
+        return [
+            [each for each in found if each.drop > LARGE_ROUNDING * self.spread[inequality.score]]
+            for inequality, found in zip(search.inequalities, search.findings.rounding, strict=True)
+        ]
 
     @property
     def is_pending(self) -> bool:
@@ -65,7 +88,8 @@ class Decision:
             graph = capture_for_proof(search.probe, search.sample, deadline)
             self.problem = Problem(graph, search, self.budget)
         except Unsupported as error:
-            self.refusal = str(error)
+            cause = Cause.UNSUPPORTED_OPERATION if search.probe.modules else Cause.FUNCTION
+            self.refusal = Obstacle(cause, f"no proof was possible, since {error}")
         try:
             self._prove(QUICK)
             search.coarse()  # Even for a proved model: a counterexample outranks a proof.
