@@ -26,7 +26,7 @@ from monoreg.models import (
     load,
     save,
 )
-from monoreg.models.persistence import saving
+from monoreg.models.persistence import model_file
 
 FRAME, RISK = loans()
 FORMAT_1 = Path(__file__).parent / "format_1"
@@ -51,7 +51,7 @@ def rewrite(path, **changes):
         description = json.loads(metadata["description"])
         description["network"] |= changes.pop("network")
         text = json.dumps(description)
-        changes |= {"description": text, "checksum": saving._checksum(text, tensors)}
+        changes |= {"description": text, "checksum": model_file.checksum(text, tensors)}
     save_file(tensors, path, metadata | changes)
 
 
@@ -140,7 +140,8 @@ def test_a_flipped_bit_is_found(path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": "3"}, "format 3, which is newer.*Upgrade"),
+        ({"format": "4"}, "format 4, which is newer.*Upgrade"),
+        ({"format": "0"}, "save did not write it"),
         ({"format": "pt"}, "save did not write it"),
         ({"network": {"class": "this.Model"}}, "this.Model, which is not a model"),
         ({"network": {"class": "MLP"}}, "does not describe a valid model"),
@@ -156,7 +157,7 @@ def test_other_files_are_refused(path, changes, message):
 def test_the_size_limit_and_a_missing_file(path, monkeypatch):
     with pytest.raises(InputError, match="no model file"):
         load(path.with_name("other"))
-    monkeypatch.setattr(saving, "MAX_BYTES", 100)
+    monkeypatch.setattr(model_file, "MAX_BYTES", 100)
     with pytest.raises(InputError, match="the limit is 100"):
         load(path)
 
@@ -168,3 +169,49 @@ def test_what_cannot_be_saved_leaves_the_old_file(path):
     with pytest.raises(NotFittedError):
         save(MonotoneRegressor(), path)
     assert path.read_bytes() == before
+
+
+def test_a_subclass_of_the_same_name_is_not_taken_for_the_class(tmp_path):
+    """The ONNX exporter leaves such a subclass behind."""
+
+    class Local(Mine):
+        pass
+
+    sizes, box = {"in": 3, "out": 2}, (Constraints([0]), Domain([0], [1]))
+    for network in (MLP(*box), Mine(sizes), Local(sizes)):
+        original = type(network)
+        names = {"__module__": original.__module__, "__qualname__": original.__qualname__}
+        namesake = type(original.__name__, (original,), names)
+        save(network, tmp_path / "m")
+        assert type(load(tmp_path / "m")) is original is not namesake
+
+
+def test_a_class_that_was_defined_again_loads_as_the_new_one(tmp_path, monkeypatch):
+    save(Mine({"in": 3, "out": 2}), tmp_path / "m")
+    defined_again = type("Mine", (Assembled,), {"__module__": __name__})
+    defined_again.__init__ = lambda self, sizes: (
+        Assembled.__init__(self, sizes=sizes) or self.add_module("layer", torch.nn.Linear(3, 2))
+    )
+    monkeypatch.setattr(sys.modules[__name__], "Mine", defined_again)
+    assert type(load(tmp_path / "m")) is defined_again
+
+
+def test_a_name_that_two_classes_share_is_refused(tmp_path):
+    def scaled_by(factor):
+        class Scaled(Assembled):
+            def forward(self, x):
+                return factor * x
+
+        return Scaled
+
+    doubling, halving = scaled_by(2), scaled_by(0.5)
+    save(doubling(), tmp_path / "m")
+    with pytest.raises(InputError, match="2 classes now have that name.*top level"):
+        load(tmp_path / "m")
+    assert halving is not doubling
+
+
+def test_a_mapping_with_tuples_for_keys_round_trips(tmp_path):
+    sizes = {"in": 3, "out": 2, ("price", 0): 1}
+    save(Mine(sizes), tmp_path / "m")
+    assert load(tmp_path / "m").architecture == {"sizes": sizes}
