@@ -1,7 +1,7 @@
 """Constraints resolved against a domain: what must hold for each output and flat column."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -15,9 +15,19 @@ from monoreg.spec.constraints import (
     as_list,
     constrained_columns,
     paired_columns,
+    with_infinities,
 )
-from monoreg.spec.domain import Domain
-from monoreg.spec.inequalities import Complements, Convex, Dominance, Inequality, Slope, Valley
+from monoreg.spec.domain import Domain, Range
+from monoreg.spec.inequalities import (
+    Anchor,
+    Complements,
+    Convex,
+    Dominance,
+    Inequality,
+    OutputBound,
+    Slope,
+    Valley,
+)
 from monoreg.spec.layout import Feature
 from monoreg.spec.shapes import Output, Shape
 
@@ -79,10 +89,12 @@ class Claims:
         }
         varying = {key: claim for key, claim in each_column.items() if domain.varies(key[1])}
         self.declared, self.listed = tuple(each_column.values()), tuple(varying.values())
-        self.column = torch.tensor([column for _, column in varying]).long()
-        self.score = torch.tensor([self.outputs.index(c.output) for c in self.listed]).long()
-        self.direction = torch.tensor([c.direction for c in self.listed]).double()
-        self.discrete = torch.tensor([c in domain.discrete for c in self.column.tolist()]).bool()
+        columns = [column for _, column in varying]
+        on_cpu = partial(torch.tensor, device="cpu")  # as the domain is, whatever the default
+        self.column = on_cpu(columns).long()
+        self.score = on_cpu([self.outputs.index(claim.output) for claim in self.listed]).long()
+        self.direction = on_cpu([claim.direction for claim in self.listed]).double()
+        self.discrete = on_cpu([column in domain.discrete for column in columns]).bool()
         self.factor = self.direction * domain.span[self.column]
 
     def __len__(self) -> int:
@@ -133,6 +145,10 @@ class Claims:
         for kind in ALONG_TWO:
             for pair in getattr(part, kind):
                 yield Shape(kind, tuple(map(self._named, pair)), output, where=where)
+        if part.bounds:
+            yield Shape("bounds", (), output, part.bounds, where)
+        for feature, (at, value) in part.anchors.items():
+            yield Shape("anchors", (self._named(feature),), output, (value, value), where, at)
 
     def _inequalities(
         self, shape: Shape, region: Domain, alike: list[Constraints]
@@ -140,7 +156,9 @@ class Claims:
         """`alike` are the constraints that hold wherever `shape` does."""
         domain, score = self.domain, self.outputs.index(shape.output)
         groups: Sequence[tuple[int, ...]]
-        if len(shape.features) == 2:
+        if not shape.features:
+            groups = [()]
+        elif len(shape.features) == 2:
             groups = paired_columns(domain, *shape.features)
         else:
             groups = [(column,) for column in constrained_columns(domain, shape.features[0])]
@@ -148,9 +166,13 @@ class Claims:
         for columns in groups:
             common = shape, columns, score, region, domain
             if shape.kind == "slopes":
-                for sign, bound in zip((1, -1), shape.bounds, strict=True):
-                    if bound is not None:
-                        yield Slope(*common, (sign,), sign * bound)
+                yield from (Slope(*common, *side) for side in _sides(shape.bounds))
+            elif shape.kind == "bounds":
+                yield from (OutputBound(*common, *side) for side in _sides(shape.bounds))
+            elif shape.kind == "anchors":
+                face = self._anchored_face(shape, columns[0], region)
+                for side in _sides(shape.bounds):
+                    yield Anchor(shape, columns, score, face, domain, *side)
             elif shape.kind == "dominates":
                 if free := [column for column in columns if column not in signs]:
                     raise InputError(
@@ -162,6 +184,24 @@ class Claims:
                 kind, sign = _INEQUALITIES[shape.kind]
                 yield kind(*common, (sign,))
 
+    def _anchored_face(self, shape: Shape, column: int, region: Domain) -> Domain:
+        """The points of `region` with `column` moved to its anchor."""
+        assert shape.at is not None
+        for feature, sides in shape.where:
+            low, high = with_infinities(sides)
+            if column in self.domain.columns(feature) and not low <= shape.at <= high:
+                raise InputError(
+                    f"The anchor of feature {self.domain.label(column)} is at {shape.at:g}, which "
+                    "`where` excludes. Give the anchor in Constraints of its own."
+                )
+        return region.with_column_at(column, shape.at)
+
     def _named(self, feature: Feature) -> Feature:
         """A table's column by its name, if it has one."""
         return feature if self.domain.layout else self.domain.feature(self.domain.index(feature))
+
+
+def _sides(limits: Range) -> list[tuple[tuple[int], float]]:
+    """The `signs` and `bound` of an inequality for each side that is not open."""
+    sides = zip((1, -1), limits, strict=True)
+    return [((sign,), sign * limit) for sign, limit in sides if limit is not None]

@@ -13,11 +13,12 @@ from monoreg.spec.layout import Feature
 
 Features = Iterable[Feature] | int | str
 Pair = tuple[Feature, Feature]
+AnchorPoint = tuple[float, float]  # A value of the feature, and the output there.
 
 DIRECTIONS = {"increasing": 1, "decreasing": -1}
 ALONG_ONE = (*DIRECTIONS, "convex", "concave", "valley", "peak")
 ALONG_TWO = ("dominates", "complements")
-_FIELDS = (*ALONG_ONE, "slopes", *ALONG_TWO, "where")
+_FIELDS = (*ALONG_ONE, "slopes", *ALONG_TWO, "bounds", "anchors", "where")
 
 
 class Constraints:
@@ -33,10 +34,16 @@ class Constraints:
         dominates: pairs (a, b) of monotone features. The slope along `a` times its range is at
             least that of `b` in size.
         complements: pairs (a, b). The slope along `a` does not fall as `b` rises.
+        bounds: `(low, high)`, between which the output lies. None leaves a side open.
+        anchors: `{feature: (at, output)}`. Where the feature equals `at`, the output has that
+            value, whatever the other features are.
         where: `{feature: (low, high)}`. The rest holds only there.
 
     >>> Constraints(increasing=["pay"], concave=["pay"], where={"age": (18, None)})
     Constraints(increasing=['pay'], decreasing=[], concave=['pay'], where={'age': (18.0, None)})
+    >>> cumulative_hazard = Constraints(["t"], bounds=(0, None), anchors={"t": (0, 0)})
+    >>> cumulative_hazard.shapes
+    ('bounds', 'anchors')
     """
 
     def __init__(
@@ -51,6 +58,8 @@ class Constraints:
         slopes: Mapping[Any, Range] | None = None,
         dominates: Iterable[Pair] = (),
         complements: Iterable[Pair] = (),
+        bounds: Range | None = None,
+        anchors: Mapping[Any, AnchorPoint] | None = None,
         where: Mapping[Any, Range] | None = None,
     ) -> None:
         self.increasing = _features(increasing, "increasing")
@@ -60,18 +69,9 @@ class Constraints:
         self.slopes, self.where = _ranges(slopes, "slopes"), _ranges(where, "where")
         self.dominates = _pairs(dominates, "dominates")
         self.complements = _pairs(complements, "complements")
+        self.bounds, self.anchors = _output_bounds(bounds), _anchors(anchors)
         self.n_features: int | None = None  # Known only from `from_directions`.
-        for feature in self.increasing:
-            if feature in self.decreasing:
-                raise _both_ways(repr(feature))
-        for feature, (low, high) in self.slopes.items():
-            if (feature in self.increasing and (high or 0) < 0) or (
-                feature in self.decreasing and (low or 0) > 0
-            ):
-                raise InputError(
-                    f"slopes[{feature!r}] is {(low, high)}, against the feature's direction. "
-                    "Change the sign of one of them."
-                )
+        self._refuse_contradictions()
 
     @classmethod
     def from_directions(cls, directions: Iterable[int]) -> "Constraints":
@@ -99,14 +99,20 @@ class Constraints:
         if len(widths) > 1:
             raise InputError(f"The lists of directions have different lengths: {widths}.")
         slopes: dict[Feature, Range] = {}
-        for feature, bounds in (item for part in parts for item in part.slopes.items()):
-            sides = zip((max, min), bounds, slopes.get(feature, bounds), strict=True)
-            low, high = (
-                pick((v for v in two if v is not None), default=None) for pick, *two in sides
-            )
-            slopes[feature] = low, high
+        anchors: dict[Feature, AnchorPoint] = {}
+        bounds: Range = (None, None)
+        for part in parts:
+            bounds = intersection(bounds, part.bounds or (None, None))
+            for feature, limits in part.slopes.items():
+                slopes[feature] = intersection(limits, slopes.get(feature, limits))
+            for feature, anchor in part.anchors.items():
+                if anchors.setdefault(feature, anchor) != anchor:
+                    raise InputError(
+                        f"This model cannot keep two `anchors` on feature {feature!r}. Leave one "
+                        "out, or train with a GradientPenalty, which takes any number."
+                    )
         lists = {k: [f for p in parts for f in getattr(p, k)] for k in (*ALONG_ONE, *ALONG_TWO)}
-        combined = cls(**lists, slopes=slopes, where=parts[0].where)
+        combined = cls(**lists, slopes=slopes, bounds=bounds, anchors=anchors, where=parts[0].where)
         combined.n_features = max(widths, default=None)  # type: ignore[type-var]
         return combined
 
@@ -159,12 +165,13 @@ class Constraints:
     def from_dict(cls, data: Mapping[str, Any]) -> "Constraints":
         """The inverse of `to_dict`."""
         given = {name: value for name, value in data.items() if name != "n_features"}
-        for name in given.keys() & {"slopes", "where"}:
-            given[name] = {_feature(feature, name): bounds for feature, bounds in given[name]}
+        for name in given.keys() & {"slopes", "anchors", "where"}:
+            given[name] = {_feature(feature, name): pair for feature, pair in given[name]}
         built = cls(**given)
         built.n_features = data.get("n_features")
         return built
 
+    # Pickled as plain data, which `torch.load(weights_only=True)` accepts.
     def __getstate__(self) -> dict[str, Any]:
         return self.to_dict()
 
@@ -178,13 +185,54 @@ class Constraints:
         return hash(self._key())
 
     def __repr__(self) -> str:
-        values = {name: getattr(self, name) for name in (*DIRECTIONS, *self.shapes)}
-        shown = [f"{k}={v if isinstance(v, dict) else list(v)}" for k, v in values.items()]
+        shown = []
+        for name in (*DIRECTIONS, *self.shapes):
+            value = getattr(self, name)
+            is_list = name in (*ALONG_ONE, *ALONG_TWO)
+            shown.append(f"{name}={list(value) if is_list else value}")
         return f"Constraints({', '.join(shown)})"
 
-    def _key(self) -> tuple[frozenset[Any], ...]:
-        values = (getattr(self, name) for name in _FIELDS)
-        return tuple(frozenset(v.items() if isinstance(v, dict) else v) for v in values)
+    def _key(self) -> tuple[object, ...]:
+        """What equality compares. The order in which features were listed does not count."""
+        lists = [frozenset(getattr(self, name)) for name in (*ALONG_ONE, *ALONG_TWO)]
+        mappings = [frozenset(each.items()) for each in (self.slopes, self.anchors, self.where)]
+        return (*lists, *mappings, self.bounds)
+
+    def _refuse_contradictions(self) -> None:
+        for feature in self.increasing:
+            if feature in self.decreasing:
+                raise _both_ways(repr(feature))
+        for feature, (low, high) in self.slopes.items():
+            must_fall, must_rise = (high or 0) < 0, (low or 0) > 0
+            if feature in (self.increasing if must_fall else self.decreasing if must_rise else ()):
+                raise InputError(
+                    f"slopes[{feature!r}] is {(low, high)}, against the feature's direction. "
+                    "Change the sign of one of them."
+                )
+        lowest, highest = with_infinities(self.bounds)
+        for feature, (_, output) in self.anchors.items():
+            if not lowest <= output <= highest:
+                raise InputError(
+                    f"anchors[{feature!r}] puts the output at {output:g}, outside "
+                    f"bounds={self.bounds}. An anchor is (the feature's value, the output)."
+                )
+        if len({output for _, output in self.anchors.values()}) > 1:
+            raise InputError(
+                f"anchors={self.anchors} ask for different outputs at a point where each feature "
+                "is at its anchor. Give them the same output, or keep one."
+            )
+
+
+def with_infinities(limits: Range | None) -> tuple[float, float]:
+    """(low, high), with an infinity for each open side."""
+    low, high = limits or (None, None)
+    return -math.inf if low is None else low, math.inf if high is None else high
+
+
+def intersection(first: Range, second: Range) -> Range:
+    """The values that lie in both ranges. If there are none, its low is above its high."""
+    lows, highs = zip(with_infinities(first), with_infinities(second), strict=True)
+    return _with_open_sides(max(lows), min(highs))
 
 
 def as_list(constraints: Any) -> list[Constraints]:
@@ -250,21 +298,45 @@ def _pairs(given: Any, argument: str) -> tuple[Pair, ...]:
 def _ranges(given: Any, argument: str) -> dict[Feature, Range]:
     if given is not None and not isinstance(given, Mapping):
         raise InputError(f"{argument} is {given!r}. Give {{feature: (low, high)}}.")
-    ranges = {}
-    for feature, bounds in (given or {}).items():
-        two = _is_list(bounds) and len(bounds) == 2
-        if two and all(side is None or isinstance(side, Real) for side in bounds):
-            low = -math.inf if bounds[0] is None else float(bounds[0])
-            high = math.inf if bounds[1] is None else float(bounds[1])
-            if low <= high and low < math.inf and high > -math.inf:
-                sides = (low if low > -math.inf else None, high if high < math.inf else None)
-                ranges[_feature(feature, f"A key of {argument}")] = sides
-                continue
-        raise InputError(
-            f"{argument}[{feature!r}] is {bounds!r}. Give (low, high) with low at most high, "
-            "and None for an open side."
-        )
-    return ranges
+    return {
+        _feature(feature, f"A key of {argument}"): _range(limits, f"{argument}[{feature!r}]")
+        for feature, limits in (given or {}).items()
+    }
+
+
+def _range(given: Any, place: str) -> Range:
+    is_pair = _is_list(given) and len(given) == 2
+    if is_pair and all(side is None or isinstance(side, Real) for side in given):
+        low, high = map(float, with_infinities(tuple(given)))
+        if low <= high and low < math.inf and high > -math.inf:
+            return _with_open_sides(low, high)
+    raise InputError(
+        f"{place} is {given!r}. Give (low, high) with low at most high, and None for an open side."
+    )
+
+
+def _with_open_sides(low: float, high: float) -> Range:
+    return None if low == -math.inf else low, None if high == math.inf else high
+
+
+def _output_bounds(given: Any) -> Range | None:
+    bounds = (None, None) if given is None else _range(given, "bounds")
+    return None if bounds == (None, None) else bounds
+
+
+def _anchors(given: Any) -> dict[Feature, AnchorPoint]:
+    if given is not None and not isinstance(given, Mapping):
+        raise InputError(f"anchors is {given!r}. Give {{feature: (its value, the output there)}}.")
+    anchors = {}
+    for feature, point in (given or {}).items():
+        is_pair = _is_list(point) and len(point) == 2
+        if not (is_pair and all(isinstance(v, Real) and math.isfinite(v) for v in point)):
+            raise InputError(
+                f"anchors[{feature!r}] is {point!r}. Give two finite numbers: the feature's "
+                "value, and the output there."
+            )
+        anchors[_feature(feature, "A key of anchors")] = float(point[0]), float(point[1])
+    return anchors
 
 
 def _is_list(value: Any) -> bool:
@@ -288,7 +360,7 @@ def _cannot_keep(model: str, *shapes: str) -> InputError:
     )
 
 
-# Lets `torch.load(weights_only=True)` read constraints, under their released name too.
+# Lets `torch.load(weights_only=True)` read constraints. Format 1 had the other name.
 torch.serialization.add_safe_globals(
     [Constraints, (Constraints, "monoreg.constraints.Constraints")]
 )

@@ -64,7 +64,8 @@ class Domain:
                     f"Feature {self.label(column)} spans {self.span[column]:.0f} ids. "
                     "List those in use under `discrete`, or use Domain.from_data."
                 )
-            self.discrete[column] = self.low[column] + torch.arange(int(self.span[column]) + 1)
+            steps = torch.arange(int(self.span[column]) + 1, device="cpu")
+            self.discrete[column] = self.low[column] + steps
 
     @classmethod
     def from_data(cls, x: Any, *, discrete: Mapping[Any, Any] | None = None) -> "Domain":
@@ -206,6 +207,14 @@ class Domain:
         has_levels = all(len(levels) for levels in part.discrete.values())
         return part if has_levels and (part.low <= part.high).all() else None
 
+    def with_column_at(self, position: int, value: float) -> "Domain":
+        """A copy in which one column has a single value, which may lie outside this domain."""
+        face = copy.copy(self)
+        face.low[position] = face.high[position] = value
+        face.discrete.pop(position, None)
+        face.integers = [column for column in face.integers if column != position]
+        return face
+
     def uniform(
         self, n: int, generator: torch.Generator | None = None, *, like: Tensor | None = None
     ) -> Tensor:
@@ -264,6 +273,8 @@ class Domain:
         near = (self.snap(x) - x).abs() <= 2.0**-23 * x.abs() * (x != x.round())
         return ((x >= self.low.to(x)) & (x <= self.high.to(x)) & near).all(1)
 
+    # Pickled as plain data, which `torch.load(weights_only=True)` accepts. `copy.copy` goes
+    # through these too, so a copy shares no tensor with its original.
     def __getstate__(self) -> dict[str, Any]:
         return self.to_dict()
 
@@ -307,5 +318,5 @@ class Domain:
         return levels
 
 
-# Lets `torch.load(weights_only=True)` read a domain, under its released name too.
+# Lets `torch.load(weights_only=True)` read a domain. Format 1 had the other name.
 torch.serialization.add_safe_globals([Domain, (Domain, "monoreg.domain.Domain")])

@@ -30,7 +30,7 @@ class Inequality(ABC):
         domain: the part of the domain on which the shape must hold.
         whole: the whole domain.
         signs: +1 or -1 for each of `columns`; -1 turns the shape upside down.
-        bound: the least slope, after the sign is applied.
+        bound: the least slope, or for an `OutputBound` the least output, after the sign is applied.
         local_reaches: the distances at which a single point is said to violate the shape.
     """
 
@@ -149,6 +149,10 @@ class Inequality(ABC):
 
     @cached_property
     def _restricted(self) -> list[int]:
+        """The columns in which a row must meet `where` for the inequality to apply to it."""
+        return self._narrowed_columns()
+
+    def _narrowed_columns(self) -> list[int]:
         narrower = (self.domain.low > self.whole.low) | (self.domain.high < self.whole.high)
         return narrower.nonzero().flatten().tolist()
 
@@ -158,7 +162,7 @@ class Inequality(ABC):
 
     def _candidates(self, values: Tensor, signed: Tensor) -> Tensor:
         """(rows or 1, candidates, n_points) places in a sweep, among which the worst is."""
-        raise NotImplementedError(f"{self.shape.kind} involves more than one column.")
+        raise NotImplementedError(f"A sweep along one column cannot judge {self.shape.kind}.")
 
     def _values(self, x: Tensor, reach: Tensor, which: int = 0) -> Tensor:
         """(rows, n_values) ascending values of one column: below the row's, it, and above it."""
@@ -311,6 +315,50 @@ class Complements(Inequality):
 
     def scale(self, steps: Tensor) -> Tensor:
         return steps[:, 0, 0]
+
+
+class OutputBound(Inequality):
+    """`sign * f(x) >= bound` at a single point: one side of `bounds`. It has no `columns`.
+
+    Its slack is in the output's units, so its scale is 1.
+    """
+
+    n_points = n_values = 1
+
+    def points(self, x: Tensor, reach: Tensor) -> Tensor:
+        return x[:, None].clone()
+
+    def around(self, x: Tensor, step: Tensor) -> Tensor:
+        return self.points(x, step)
+
+    def terms(self, steps: Tensor) -> tuple[Tensor, Tensor | float]:
+        return self.signs[0] * steps.new_ones(1, 1, 1), self.bound
+
+    def slack(self, steps: Tensor, outputs: Tensor) -> Tensor:
+        return self.signs[0] * outputs[:, 0] - self.bound
+
+    def scale(self, steps: Tensor) -> Tensor:
+        return steps.new_ones(len(steps))
+
+    def can_fail(self) -> bool:
+        return True
+
+
+class Anchor(OutputBound):
+    """One side of an anchor: an `OutputBound` on the points whose one column equals `shape.at`.
+
+    `domain` has that column fixed there, which may be outside `whole`: data seldom hold a time of
+    exactly 0. Any row stands for the point that it gives when the column is set to that value.
+    """
+
+    def points(self, x: Tensor, reach: Tensor) -> Tensor:
+        points = x[:, None].clone()
+        points[:, :, self.columns[0]] = self.domain.low[self.columns[0]].item()
+        return points
+
+    @cached_property
+    def _restricted(self) -> list[int]:
+        return [column for column in self._narrowed_columns() if column not in self.columns]
 
 
 def _ratio(top: Tensor, bottom: Tensor) -> Tensor:

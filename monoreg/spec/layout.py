@@ -178,11 +178,12 @@ def dtype_holding(largest_id: float, dtype: torch.dtype) -> torch.dtype:
 
 
 def as_floats(values: Any) -> Tensor:
-    """Anything numeric as a floating-point tensor."""
+    """Anything numeric as a floating-point tensor. What is no tensor yet goes to the CPU."""
     if not isinstance(values, Tensor):
         try:
             array = np.asarray(values)
-            values = torch.tensor(array.astype(np.float32 if array.dtype == "f4" else np.float64))
+            dtype = np.float32 if array.dtype == "f4" else np.float64
+            values = torch.tensor(array.astype(dtype), device="cpu")
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"Expected numbers only ({error}). Encode text columns first."
@@ -194,7 +195,7 @@ def _as_tensor(value: Any, key: str, what: str) -> Tensor:
     if isinstance(value, Tensor):
         return value
     try:
-        return torch.tensor(np.array(value))
+        return torch.tensor(np.array(value), device="cpu")
     except (TypeError, ValueError):
         raise InputError(
             f"In {what}, key {key!r} holds a {type(value).__name__} that is no tensor of numbers. "

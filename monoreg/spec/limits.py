@@ -43,7 +43,7 @@ def bounds_of_data(x: Any) -> dict[str, Any]:
     names = [str(name) for name in x.columns] if hasattr(x, "columns") else None
     layout = Layout.of(x, "the data")
     if layout is None:
-        rows, discrete = as_floats(x).detach(), _boolean_columns(x)
+        rows, discrete = as_floats(x).detach().cpu(), _boolean_columns(x)
         feature: Callable[[int], Feature] = int if names is None else names.__getitem__
     else:
         on_cpu = {key: _on_cpu(value) for key, value in x.items()} if layout.is_dict else _on_cpu(x)
@@ -82,8 +82,8 @@ def check_rows(rows: Tensor, feature: Callable[[int], Feature], what: str) -> No
 def _one_row(bound: Any) -> Tensor:
     """A bound as a batch of one. Only a tensor or array of integers stands for ids."""
     if isinstance(bound, Tensor | np.ndarray | np.generic):
-        return torch.as_tensor(bound).cpu()[None]
-    return as_floats(bound)[None]
+        return torch.as_tensor(bound, device="cpu")[None]
+    return as_floats(bound).cpu()[None]
 
 
 def _on_cpu(value: Any) -> Any:

@@ -17,17 +17,28 @@ _WORDS = {
     "slopes": "the slope of {output} along {0} is {bounds}",
     "dominates": "{0} moves {output} at least as much as {1} does",
     "complements": "the slope of {output} along {0} never falls as {1} rises",
+    "bounds": "{output} is {bounds}",
+    "anchors": "{output} is {bounds} when {0} is {at:g}",
 }
 
 
 class Shape(NamedTuple):
-    """`kind` is the name of an argument of `Constraints`, and `bounds` are those of `slopes`."""
+    """One constraint of one output.
+
+    Attributes:
+        kind: The name of an argument of `Constraints`.
+        features: One, a pair, or none for "bounds".
+        bounds: The limits of the slope for "slopes", and of the output for "bounds". For
+            "anchors", both are the output's value.
+        at: For "anchors", the feature's value.
+    """
 
     kind: str
     features: tuple[Feature, ...]
     output: Output = None
     bounds: Range = (None, None)
     where: tuple[tuple[Feature, Range], ...] = ()
+    at: float | None = None
 
     def describe(self, subject: str = "the output") -> str:
         """What must hold, as a clause, with `subject` for the model's only output."""
@@ -35,6 +46,7 @@ class Shape(NamedTuple):
             *map(feature_name, self.features),
             output=output_name(self.output, subject),
             bounds=_describe_range(*self.bounds),
+            at=self.at,
         )
         parts = [f"{feature_name(f)} is {_describe_range(*sides)}" for f, sides in self.where]
         return f"{clause} where {' and '.join(parts)}" if parts else clause
@@ -53,4 +65,6 @@ def output_name(output: Output, subject: str) -> str:
 def _describe_range(low: float | None, high: float | None) -> str:
     if low is None:
         return "anything" if high is None else f"at most {high:g}"
+    if low == high:
+        return f"{low:g}"
     return f"at least {low:g}" if high is None else f"between {low:g} and {high:g}"

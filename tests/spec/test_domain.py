@@ -101,6 +101,8 @@ EVERY_SHAPE = Constraints(
     slopes={("history", 1): (None, 2)},
     dominates=[("price", ("history", 0))],
     complements=[("price", ("history", 1))],
+    bounds=(0, None),
+    anchors={("history", 0, 0): (0, 1)},
     where={"price": (0.5, None)},
 )
 
@@ -126,7 +128,7 @@ def test_json_and_a_weights_only_checkpoint_keep_everything(value, tmp_path):
 
 def test_directions_refuse_each_shape_that_the_model_does_not_keep():
     domain = Domain.from_data(batch())
-    assert len(EVERY_SHAPE.shapes) == 8
+    assert len(EVERY_SHAPE.shapes) == 10
     for shape in EVERY_SHAPE.shapes:
         with pytest.raises(InputError, match=f"Net cannot keep `{shape}`\\."):
             EVERY_SHAPE.directions(domain, keeps=set(EVERY_SHAPE.shapes) - {shape}, model="Net")
