@@ -1,1 +1,1 @@
-"""From raw columns to the numbers that a model takes."""
+"""From the codes of a `Schema` to a network's inputs, keeping every constraint."""

@@ -1,257 +1,189 @@
-"""How one raw column becomes inputs of a network.
+"""How the codes of one column become inputs of a network.
 
-Encoding has two steps. ``read`` gives one float64 *code* a cell: the number itself, or the
-position of the level, and NaN if the cell is missing. ``inputs`` says how the network's inputs
-follow from the code. As the code of a constrained column rises, no input moves but its values,
-and they never fall.
+As the code of a constrained column rises, no input moves but its "value" inputs, and they never
+fall. So a network that is monotone in those inputs is monotone in the raw column.
 
-The fields of these classes are written to model files: they are part of the format.
+The fields of the encoders are written to model files: they are part of the format.
 """
 
 import math
 import warnings
-from contextlib import suppress
-from dataclasses import dataclass, field
-from datetime import date
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from monoreg.encoding.cells import LARGEST_NUMBER, as_days, as_labels, as_numbers, first_cell
 from monoreg.encoding.expansion import Input
-from monoreg.encoding.levels import levels_at, positions, ranks
 from monoreg.errors import InputError
+from monoreg.schema.cells import as_labels, as_numbers, first_cell
+from monoreg.schema.column import Column
 
-FEWEST_FOR_DRIFT = 10  # cells
+# Fewer cells than this say too little about a column to call it drift.
+FEWEST_FOR_DRIFT = 10
+# A share of missing cells has drifted if it moves this far, or if half of the filled cells go.
+_MISSING_SHARE_SHIFT = 0.2
+# The shift must also be beyond chance: e^-10 bounds how often training's share would give it.
+_LEAST_SURPRISE = 10.0
 
 
 class DriftWarning(UserWarning):
-    """Most of a column lies outside its training range, or has levels that training did not see."""
+    """A column differs from training in its range, its levels or its share of missing cells."""
 
 
 @dataclass(frozen=True)
-class Number:
-    """A numeric column, clipped to its training range and otherwise left in its own units.
+class NumberEncoder:
+    """Encodes a column that has an order. Its code is clipped to the training range.
 
-    A missing cell becomes ``fill``, and sets a flag if training had missing cells. So does each
-    ``special`` code, with a flag of its own unless it is ``unseen``. ``offset`` is subtracted
-    where float32 could not tell the values apart (timestamps, say), and ``scale`` multiplies
-    where it could not hold them.
+    A missing cell becomes `fill`, and sets a flag if training had missing cells. So does each
+    special code, with a flag of its own.
 
-    A ``shape``, "valley" or "peak", gives two monotone values: the number up to ``turn``, and
-    the number from there on. ``holds`` is "booleans", "integers" or "reals": what training had.
+    Attributes:
+        direction: 1 or -1 if the output must rise or fall along the column, and otherwise 0.
+        shape: "valley" or "peak". The column then gives two monotone inputs: its code up to
+            `turn`, and its code from there on.
+        fill: The training median.
+        offset: Subtracted where float32 could not tell the codes apart, as with timestamps.
+        scale: A factor for codes that are too large or too small for float32.
+        unseen: The special codes that training did not have. They count as missing.
+        support: For each flag in turn, the effective number of training rows that set it.
     """
 
-    kind: ClassVar[str] = "number"
-    name: str
-    direction: int
-    low: float
-    high: float
-    fill: float
-    offset: float
-    flags_missing: bool
-    scale: float = field(default=1.0, kw_only=True)
-    holds: str = field(default="reals", kw_only=True)
-    shape: str | None = field(default=None, kw_only=True)
-    turn: float | None = field(default=None, kw_only=True)
-    special: list[float] = field(default_factory=list, kw_only=True)
-    unseen: list[float] = field(default_factory=list, kw_only=True)
+    column: Column
+    direction: int = 0
+    shape: str | None = None
+    turn: float | None = None
+    fill: float = 0.0
+    offset: float = 0.0
+    scale: float = 1.0
+    unseen: tuple[float, ...] = ()
+    support: tuple[float, ...] | None = None
+
+    @property
+    def name(self) -> str:
+        """The raw column's name."""
+        return self.column.name
 
     def inputs(self) -> list[Input]:
-        """The inputs that this column gives."""
-        name = self.name
+        """The inputs that this column gives: its values, and then its flags."""
+        name, low, high = self.name, self.column.low, self.column.high
         if self.turn is None:
-            inputs = [self._value(name, self.low, self.high, self.direction)]
-        else:
-            last = 1 if self.shape == "valley" else -1
-            inputs = [
-                self._value(f"{name} below its {self.shape}", self.low, self.turn, -last),
-                self._value(f"{name} above its {self.shape}", self.turn, self.high, last),
-            ]
-        if self.flags_missing:
-            inputs += [Input(f"{name} is missing", name, "flag", missing=1, as_missing=self.unseen)]
-        flagged = (code for code in self.special if code not in self.unseen)
-        return inputs + [Input(f"{name}={self.shown(c)}", name, "flag", level=c) for c in flagged]
+            return [self._value(name, low, high, self.direction), *self._flags()]
+        last_direction = 1 if self.shape == "valley" else -1
+        return [
+            self._value(f"{name} below its {self.shape}", low, self.turn, -last_direction),
+            self._value(f"{name} above its {self.shape}", self.turn, high, last_direction),
+            *self._flags(),
+        ]
 
-    def read(self, cells: pd.Series) -> np.ndarray:
-        """The codes of the cells."""
-        codes = self.parse(cells)
-        if not self.flags_missing and np.isnan(codes).any():
+    def check(self, cells: pd.Series, codes: np.ndarray) -> None:
+        """Warn of cells that are unlike those of training."""
+        column = self.column
+        if not column.missing and np.isnan(codes).any():
             warnings.warn(
                 f"Column {self.name!r} had no missing cells in training. Those it has now are "
-                f"scored as the training median, {self.write(np.array([self.fill]))[0]}.",
+                f"scored as the training median, {column.label(self.fill)}.",
                 stacklevel=2,
             )
-        in_order = self.in_order(codes)
-        outside = np.count_nonzero(in_order & ((codes < self.low) | (codes > self.high)))
+        _warn_of_missing_share(column, codes)
+        in_order = column.in_order(codes)
+        outside = np.count_nonzero(in_order & ((codes < column.low) | (codes > column.high)))
         if 2 * outside > np.count_nonzero(in_order) >= FEWEST_FOR_DRIFT:
             warnings.warn(
                 f"Most of column {self.name!r} lies outside its training range, "
-                f"{self.shown(self.low)} to {self.shown(self.high)}, and is scored as the nearer "
-                "end of that range. Check the column's unit, or fit again on rows like these.",
+                f"{column.label(column.low)} to {column.label(column.high)}, and is scored as the "
+                "nearer end of that range. Check the column's unit, or fit again on rows like "
+                "these.",
                 DriftWarning,
                 stacklevel=2,
             )
-        return codes
-
-    def parse(self, cells: pd.Series) -> np.ndarray:
-        """The codes of the cells, with no warnings."""
-        codes = as_numbers(cells)
-        if self.special and str(cells.dtype).lower().startswith("float32"):
-            for code in self.special:
-                codes = np.where(codes == np.float32(code), code, codes)
-        return codes
-
-    def code_of(self, cell: Any) -> float | None:
-        """The code of one cell, or None if it takes `read` to convert, refuse or warn."""
-        if not isinstance(cell, float | int):
-            return None
-        if cell != cell:
-            return cell if self.flags_missing else None
-        return cell if abs(cell) <= LARGEST_NUMBER and cell not in self._rounded_special else None
-
-    def in_order(self, codes: np.ndarray) -> np.ndarray:
-        """Whether each code is neither missing nor special."""
-        return ~np.isnan(codes) & ~np.isin(codes, self.special)
-
-    def write(self, codes: np.ndarray) -> Any:
-        """The cells that these codes stand for."""
-        return codes
-
-    def shown(self, code: float) -> str:
-        """One code as messages write it."""
-        return str(int(code)) if code % 1 == 0 and abs(code) < 1e15 else f"{code:g}"
 
     def _value(self, name: str, low: float, high: float, direction: int) -> Input:
-        first, fill, last = (
-            (code - self.offset) * self.scale
-            for code in (low, min(max(self.fill, low), high), high)
+        def encoded(code: float) -> float:
+            return (code - self.offset) * self.scale
+
+        return Input(
+            name,
+            self.name,
+            "value",
+            low=encoded(low),
+            high=encoded(high),
+            direction=direction,
+            missing=encoded(min(max(self.fill, low), high)),
+            as_missing=self.column.special,
+            clip=(low, high),
+            offset=self.offset,
+            scale=self.scale,
         )
-        recipe = self.special, (low, high), self.offset, self.scale
-        return Input(name, self.name, "value", first, last, direction, fill, *recipe)
 
-    @cached_property
-    def _rounded_special(self) -> set[float]:
-        return {float(np.float32(code)) for code in self.special} - set(self.special)
-
-
-@dataclass(frozen=True)
-class Date(Number):
-    """A column of dates, coded as days since 1970."""
-
-    kind: ClassVar[str] = "date"
-
-    def parse(self, cells: pd.Series) -> np.ndarray:
-        return as_days(cells)
-
-    def code_of(self, cell: Any) -> float | None:
-        if isinstance(cell, pd.Timestamp) and not (cell.microsecond or cell.nanosecond):
-            return cell.timestamp() / 86_400
-        if isinstance(cell, str) and cell[4::3] == "--":
-            with suppress(ValueError):
-                return (date.fromisoformat(cell) - date(1970, 1, 1)).days
-        return math.nan if self.flags_missing and _is_blank(cell) else None
-
-    def write(self, codes: np.ndarray) -> Any:
-        return pd.to_datetime(np.round(codes * 86_400).astype("datetime64[s]"))
-
-    def shown(self, code: float) -> str:
-        return str(self.write(np.array([code]))[0]).removesuffix(" 00:00:00")
+    def _flags(self) -> list[Input]:
+        name, column, flags = self.name, self.column, []
+        if column.missing:
+            flags.append(
+                Input(f"{name} is missing", name, "flag", missing=1, as_missing=self.unseen)
+            )
+        for code in column.special:
+            if code not in self.unseen:
+                flags.append(Input(f"{name}={column.label(code)}", name, "flag", level=code))
+        if self.support is None:
+            return flags
+        return [flag._replace(support=rows) for flag, rows in zip(flags, self.support, strict=True)]
 
 
 @dataclass(frozen=True)
-class Exposure(Number):
-    """The column that the prediction is proportional to. The network does not see it."""
+class CategoryEncoder:
+    """Encodes unordered levels, which come commonest first.
 
-    kind: ClassVar[str] = "exposure"
+    A level that training did not see is scored as the average level: the indicators take their
+    `shares`, the effect is 0, and the code is one past the last.
 
-    def inputs(self) -> list[Input]:
-        return []
-
-    def read(self, cells: pd.Series) -> np.ndarray:
-        return exposures(cells)
-
-    def code_of(self, cell: Any) -> float | None:
-        return cell if isinstance(cell, float | int) and 0 < cell <= LARGEST_NUMBER else None
-
-
-@dataclass(frozen=True)
-class Ordered(Number):
-    """Levels in a stated order, coded by rank, and then any special ones.
-
-    An unlisted level has no rank and is refused. The level "" gives missing cells a rank.
+    Attributes:
+        shares: For each of the first levels, which have an indicator each, its share of the rows.
+        effects: Each level's shrunken mean of the standardised target, where there are more
+            levels than indicators.
+        coded: Whether the code itself is an input, for an embedding or a tree.
     """
 
-    kind: ClassVar[str] = "ordered"
-    levels: list[str]
-
-    def parse(self, cells: pd.Series) -> np.ndarray:
-        return ranks(cells, self.levels)
-
-    def code_of(self, cell: Any) -> float | None:
-        if _is_blank(cell) and self.flags_missing:
-            return math.nan
-        return _level_code(self._codes, cell)
-
-    def write(self, codes: np.ndarray) -> Any:
-        return levels_at(self.levels, codes)
-
-    def shown(self, code: float) -> str:
-        return self.levels[round(code)] or "(missing)"
-
-    @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {level: code for code, level in enumerate(self.levels)}
-
-
-@dataclass(frozen=True)
-class Category:
-    """Unordered levels, commonest first; the level "" stands for a missing cell.
-
-    The first ``len(shares)`` levels each set an indicator. A column with more levels than
-    indicators also gives ``effects``, each level's shrunken mean of the standardised target.
-    If ``coded``, the code itself replaces the indicators. A level that training did not see is
-    scored as the average level: the indicators take their ``shares`` of the training rows, the
-    effect is 0, and the code is ``len(levels)``.
-    """
-
-    kind: ClassVar[str] = "category"
     direction: ClassVar[int] = 0
     shape: ClassVar[None] = None
-    special: ClassVar[tuple[float, ...]] = ()
-    name: str
-    levels: list[str]
-    shares: list[float]
-    effects: list[float]
+
+    column: Column
+    shares: tuple[float, ...] = ()
+    effects: tuple[float, ...] = ()
     coded: bool = False
+
+    @property
+    def name(self) -> str:
+        """The raw column's name."""
+        return self.column.name
 
     def inputs(self) -> list[Input]:
         """The inputs that this column gives."""
-        name, count = self.name, len(self.levels)
-        labels = (f"{name}={level}" if level else f"{name} is missing" for level in self.levels)
-        inputs = [
-            Input(label, name, "indicator", missing=share, level=code)
-            for code, (share, label) in enumerate(zip(self.shares, labels, strict=False))
-        ]
+        name, levels, inputs = self.name, self.column.levels, []
+        for code, share in enumerate(self.shares):
+            label = f"{name} is missing" if levels[code] is None else f"{name}={levels[code]}"
+            inputs.append(Input(label, name, "indicator", missing=share, level=code))
         if self.effects:
-            ends = min(0, *self.effects), max(0, *self.effects)
-            inputs += [Input(f"{name} effect", name, "effect", *ends, table=self.effects)]
+            low, high = min(0, *self.effects), max(0, *self.effects)
+            inputs.append(Input(f"{name} effect", name, "effect", low, high, table=self.effects))
         if self.coded:
-            inputs += [Input(name, name, "code", 0, count, missing=count, clip=(0, count))]
+            count = len(levels)
+            inputs.append(Input(name, name, "code", 0, count, missing=count, clip=(0, count)))
         return inputs
 
-    def read(self, cells: pd.Series) -> np.ndarray:
-        """The codes of the cells: NaN for a level that training did not see."""
-        codes = positions(as_labels(cells), self.levels)
-        unseen = np.isnan(codes)
+    def check(self, cells: pd.Series, codes: np.ndarray) -> None:
+        """Warn of cells that are unlike those of training."""
+        levels, unseen = self.column.levels, np.isnan(codes)
+        if None in levels:
+            _warn_of_missing_share(self.column, codes)
+        elif unseen.any():
+            _warn_of_missing_share(self.column, np.where(as_labels(cells).isna(), np.nan, 0))
         if 2 * np.count_nonzero(unseen) > len(codes) >= FEWEST_FOR_DRIFT:
+            more = " and more" if len(levels) > 5 else ""
             warnings.warn(
                 f"Most of column {self.name!r} has levels that training did not see, which are "
-                f"scored as its average level. Training had {self.levels[:5]}"
-                f"{' and more' * (len(self.levels) > 5)}. Check how the column is spelled, or fit "
-                "again on rows like these.",
+                f"scored as its average level. Training had {list(levels[:5])}{more}. Check how "
+                "the column is spelled, or fit again on rows like these.",
                 DriftWarning,
                 stacklevel=2,
             )
@@ -261,23 +193,32 @@ class Category:
                 f"{first_cell(cells, unseen)}. They are scored as its average level.",
                 stacklevel=2,
             )
-        return codes
-
-    def code_of(self, cell: Any) -> float | None:
-        """The code of one cell, or None if it takes `read` to convert or warn."""
-        return _level_code(self._codes, cell)
-
-    def write(self, codes: np.ndarray) -> Any:
-        """The cells that these codes stand for."""
-        return levels_at(self.levels, codes)
-
-    @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {level: code for code, level in enumerate(self.levels)}
 
 
-Column = Number | Category
-KINDS = {column.kind: column for column in (Number, Date, Exposure, Ordered, Category)}
+@dataclass(frozen=True)
+class ExposureEncoder:
+    """Stands for the column that the prediction is proportional to. The network does not see it."""
+
+    direction: ClassVar[int] = 0
+    shape: ClassVar[None] = None
+
+    column: Column
+
+    @property
+    def name(self) -> str:
+        """The raw column's name."""
+        return self.column.name
+
+    def inputs(self) -> list[Input]:
+        """No inputs."""
+        return []
+
+    def check(self, cells: pd.Series, codes: np.ndarray) -> None:
+        """Refuse an exposure that is missing, or not above 0."""
+        exposures(cells)
+
+
+ColumnEncoder = NumberEncoder | CategoryEncoder | ExposureEncoder
 
 
 def exposures(cells: pd.Series) -> np.ndarray:
@@ -291,11 +232,82 @@ def exposures(cells: pd.Series) -> np.ndarray:
     return values
 
 
-def _is_blank(cell: Any) -> bool:
-    return cell is None or cell is pd.NA or cell is pd.NaT or (type(cell) is float and cell != cell)
+def _warn_of_missing_share(column: Column, codes: np.ndarray) -> None:
+    if len(codes) < FEWEST_FOR_DRIFT:
+        return
+    now, trained = float(column.is_absent(codes).mean()), column.missing_share
+    if trained is None:
+        has_drifted, before = now == 1, ""
+    else:
+        # A response curve fills a column with one value, which is no fault of the data.
+        is_held_constant = now == 0 and np.ptp(codes) == 0
+        has_drifted = not is_held_constant and _shares_differ(trained, now, len(codes))
+        before = f", against {trained:.0%} in training"
+    if has_drifted:
+        warnings.warn(
+            f"Column {column.name!r} is missing in {now:.0%} of the rows{before}. Check how the "
+            "column is filled, or fit again on rows like these.",
+            DriftWarning,
+            stacklevel=3,
+        )
 
 
-def _level_code(codes: dict[str, int], cell: Any) -> int | None:
-    if _is_blank(cell):
-        return codes.get("")
-    return codes.get(str(cell)) if type(cell) in (str, int, bool) else None
+def _shares_differ(trained: float, now: float, rows: int) -> bool:
+    """Whether a share of missing cells is both far from training's and beyond chance."""
+    lost_half = 1 - now < (1 - trained) / 2
+    if abs(now - trained) < _MISSING_SHARE_SHIFT and not lost_half:
+        return False
+    expected = min(max(trained, 1e-3), 1 - 1e-3)  # a sample's 0% or 100% is no certainty
+    pairs = (now, expected), (1 - now, 1 - expected)
+    divergence = sum(share * math.log(share / usual) for share, usual in pairs if share)
+    return rows * divergence > _LEAST_SURPRISE
+
+
+# The names below let callers move to `encoder.column` one at a time, and then go.
+
+
+def _forward(self: Any, name: str) -> Any:
+    if name == "column" or name.startswith("__"):
+        raise AttributeError(name)
+    column = self.column
+    if name == "kind":
+        if isinstance(self, ExposureEncoder):
+            return "exposure"
+        return column.kind if column.kind in ("date", "ordered", "category") else "number"
+    if name == "levels" and column.has_levels:
+        return [level or "" for level in column.levels]
+    if name == "holds":
+        whole = "integers" if column.precision.kind == "i" else "reals"
+        return "booleans" if column.kind == "boolean" else whole
+    if name == "write":
+        if column.has_levels:
+            return lambda codes: column.write(codes).to_numpy()
+        return (
+            (lambda codes: pd.DatetimeIndex(column.write(codes)))
+            if column.kind == "date"
+            else np.asarray
+        )
+    moved = {"flags_missing": column.missing, "shown": column.label, "special": [*column.special]}
+    moved |= {"low": column.low, "high": column.high, "in_order": column.in_order}
+    if isinstance(self, ExposureEncoder):
+        moved |= {"fill": column.low, "turn": None}
+    if name not in moved:
+        raise AttributeError(name)
+    return moved[name]
+
+
+for _encoder in (NumberEncoder, CategoryEncoder, ExposureEncoder):
+    _encoder.__getattr__ = _forward  # type: ignore[union-attr]
+
+
+class _OfKind(type):
+    kinds: tuple[str, ...]
+
+    def __instancecheck__(cls, encoder: object) -> bool:
+        return isinstance(encoder, ColumnEncoder) and encoder.kind in cls.kinds  # type: ignore[union-attr]
+
+
+Number = _OfKind("Number", (), {"kinds": ("number", "date", "ordered", "exposure")})
+Date = _OfKind("Date", (), {"kinds": ("date",)})
+Ordered = _OfKind("Ordered", (), {"kinds": ("ordered",)})
+Category, Exposure = CategoryEncoder, ExposureEncoder

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,26 +12,42 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from monoreg.encoding.columns import FEWEST_FOR_DRIFT, KINDS, Category, Column
+from monoreg.encoding.columns import (
+    FEWEST_FOR_DRIFT,
+    CategoryEncoder,
+    ColumnEncoder,
+    ExposureEncoder,
+    NumberEncoder,
+)
 from monoreg.encoding.effects import cross_fitted, effective, standardised
 from monoreg.encoding.expansion import Expansion, Input
-from monoreg.encoding.inference import Declared, fit_column, refuse_over
-from monoreg.errors import InputError, suggest
+from monoreg.encoding.fitting import fit_category_encoder, fit_number_encoder
+from monoreg.encoding.old_formats import encoding_of_format_2
+from monoreg.encoding.roles import column_roles
+from monoreg.errors import InputError
+from monoreg.schema.inference import learn_column
+from monoreg.schema.schema import MAX_COLUMNS, FileConventions, Schema, named, refuse_over
+from monoreg.schema.schema import find_column as find_column
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
 
-MAX_COLUMNS = 5_000
 MAX_INPUTS = 20_000
+# Expanding this many cells at a time keeps the float64 temporaries within the processor's cache.
 _CHUNK_CELLS = 2**18
-
-Features = Iterable[Hashable] | Hashable
+_ENCODERS = {"number": NumberEncoder, "category": CategoryEncoder, "exposure": ExposureEncoder}
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """The fitted columns of a table, in order."""
+    """Turns raw rows into a network's inputs: `read` gives their codes, and `expand` the inputs.
 
-    columns: list[Column]
+    Attributes:
+        encoders: One for each raw column, in order. Each holds that column's description.
+        file: How the training file was written, if the rows came from one.
+    """
+
+    encoders: Sequence[ColumnEncoder]
+    file: FileConventions | None = None
 
     @classmethod
     def fit(
@@ -41,40 +57,52 @@ class Encoding:
         weight: np.ndarray | None = None,
         *,
         level_codes: bool = False,
-        **declared: Any,
+        **arguments: Any,
     ) -> Encoding:
-        """Learn each column's kind, range and levels from the training rows.
+        """Learn the schema from the training rows, and fit an encoder to each column.
 
-        `declared` are the arguments of `declarations`. With `level_codes`, each unordered text
-        column gives its code in place of indicators.
+        Args:
+            level_codes: Whether each unordered column gives its code in place of indicators.
+            arguments: The constraints and other arguments of `column_roles`.
         """
         frame = named(frame)
         refuse_over(frame.shape[1], MAX_COLUMNS, "columns")
         weight = np.ones(len(frame)) if weight is None else effective(weight)
         target = standardised(target, weight)
-        columns = [
-            fit_column(frame[name], each, target, weight)
-            for name, each in declarations(list(frame.columns), **declared).items()
-        ]
-        if level_codes:
-            columns = [
-                replace(c, coded=True, shares=[]) if isinstance(c, Category) else c for c in columns
-            ]
-        encoding = cls(columns)
+        encoders: list[ColumnEncoder] = []
+        for name, role in column_roles(list(frame.columns), **arguments).items():
+            column, codes = learn_column(frame[name], role.hints, weight)
+            if role.is_exposure:
+                encoders.append(ExposureEncoder(column))
+            elif column.is_ordered:
+                encoders.append(fit_number_encoder(column, role, codes, weight))
+            else:
+                encoders.append(fit_category_encoder(column, codes, target, weight, level_codes))
+        encoding = cls(encoders)
         refuse_over(len(encoding.inputs), MAX_INPUTS, "inputs once its text columns are expanded")
         if not encoding.inputs:
             raise InputError("The table has no column besides the exposure. Add a feature.")
         return encoding
 
     @cached_property
+    def schema(self) -> Schema:
+        """The raw columns, as training had them."""
+        return Schema(tuple(encoder.column for encoder in self.encoders), self.file)
+
+    @property
+    def columns(self) -> Any:
+        """The old name of `encoders`."""
+        return self.encoders
+
+    @property
     def names(self) -> list[str]:
         """The raw columns' names."""
-        return [column.name for column in self.columns]
+        return self.schema.names
 
     @cached_property
     def inputs(self) -> list[Input]:
         """The network's inputs, in order."""
-        return [each for column in self.columns for each in column.inputs()]
+        return [each for encoder in self.encoders for each in encoder.inputs()]
 
     @property
     def domain(self) -> Domain:
@@ -93,46 +121,62 @@ class Encoding:
         """How many rows to expand at a time, for bounded memory."""
         return min(8192, max(256, _CHUNK_CELLS // len(self.inputs)))
 
+    def as_read_from(self, source: Schema) -> Encoding:
+        """The encoding with the units and conventions of the file that its rows came from."""
+        encoders = []
+        for encoder in self.encoders:
+            in_file = source[encoder.name]
+            column = replace(encoder.column, unit=in_file.unit, date_order=in_file.date_order)
+            encoders.append(replace(encoder, column=column))
+        return Encoding(encoders, source.file)
+
     def read(self, frame: pd.DataFrame) -> np.ndarray:
-        """The codes (rows, columns) of a frame. Columns are found by name; others are ignored."""
-        frame = named(frame)
-        absent = [name for name in self.names if name not in frame.columns]
-        if absent:
-            others = [name for name in frame.columns if name not in self.names]
-            hint = f" {suggest(absent[0], others)}" if others else " Add it."
-            raise InputError(
-                f"The table lacks the column {', '.join(map(repr, absent[:10]))}, which the model "
-                f"was fitted on.{hint}"
-            )
-        codes = np.empty((len(frame), len(self.columns)))
-        for position, column in enumerate(self.columns):
-            codes[:, position] = column.read(frame[column.name])
+        """The codes (rows, columns) of a frame, with a warning where it is unlike training."""
+        codes = np.empty((len(frame), len(self.encoders)))
+        for position, cells in enumerate(self.schema.select(frame)):
+            encoder = self.encoders[position]
+            codes[:, position] = column_codes = encoder.column.read(cells)
+            encoder.check(cells, column_codes)
         return codes
 
-    def read_few(self, x: Any, by_name: bool) -> np.ndarray | None:
+    def read_few(self, x: object, by_name: bool) -> np.ndarray | None:
         """The codes of a few rows of plain cells, without the cost that pandas has for a column.
 
         None if `x` needs `read`: it is long, or has something to convert, refuse or warn of.
         """
-        is_frame = isinstance(x, pd.DataFrame)
-        if not (is_frame or type(x) is np.ndarray) or x.ndim != 2:
+        names = self.names
+        if isinstance(x, pd.DataFrame) and 0 < len(x) < FEWEST_FOR_DRIFT:
+            rows = x.to_numpy(dtype=object)
+            if by_name:
+                names = [str(name) for name in x.columns.tolist()]
+        elif type(x) is np.ndarray and x.ndim == 2 and x.dtype.kind in "biufOU":
+            rows = x
+        else:
             return None
-        if not 0 < len(x) < FEWEST_FOR_DRIFT:
-            return None
-        names = [str(name) for name in x.columns.tolist()] if is_frame and by_name else self.names
         place = {name: position for position, name in enumerate(names)}
-        if len(place) != x.shape[1] or not all(name in place for name in self.names):
+        has_columns = len(place) == rows.shape[1] and all(name in place for name in self.names)
+        if not (has_columns and 0 < len(rows) < FEWEST_FOR_DRIFT):
             return None
-        if not is_frame and x.dtype.kind not in "biufOU":
+        columns = self.schema.columns
+        found = [[each.code_of(row[place[each.name]]) for each in columns] for row in rows.tolist()]
+        if any(None in row for row in found):
             return None
-        rows = (x.to_numpy(dtype=object) if is_frame else x).tolist()
-        codes = [[c.code_of(row[place[c.name]]) for c in self.columns] for row in rows]
-        return None if any(None in row for row in codes) else np.array(codes, dtype=np.float64)
+        codes = np.array(found, dtype=np.float64)
+        if self.exposure is not None and not (codes[:, self.exposure] > 0).all():
+            return None
+        return codes
+
+    @cached_property
+    def exposure(self) -> int | None:
+        """The position of the column that the prediction is proportional to, if there is one."""
+        for position, encoder in enumerate(self.encoders):
+            if isinstance(encoder, ExposureEncoder):
+                return position
+        return None
 
     def write(self, codes: np.ndarray) -> pd.DataFrame:
         """The frame that these codes stand for."""
-        cells = zip(self.columns, codes.T, strict=True)
-        return pd.DataFrame({column.name: column.write(values) for column, values in cells})
+        return self.schema.write(codes)
 
     @cached_property
     def expand(self) -> Expansion:
@@ -160,89 +204,37 @@ class Encoding:
         target = standardised(target, weight)
         for position, each in enumerate(self.inputs):
             if each.kind == "effect":
-                levels = codes[:, self.names.index(each.column)].astype(int)
+                levels = codes[:, self.schema.position(each.column)].astype(int)
                 effects = cross_fitted(levels, target, weight, groups)
                 rows[:, position] = torch.from_numpy(effects.clip(each.low, each.high))
         return rows
 
-    def to_json(self) -> list[dict[str, Any]]:
-        """The encoding as JSON values."""
-        return [{"kind": column.kind, **asdict(column)} for column in self.columns]
+    def to_json(self) -> dict[str, Any]:
+        """The schema and the encoders as JSON values."""
+        encoders = [_encoder_to_json(encoder) for encoder in self.encoders]
+        return {"schema": self.schema.to_json(), "encoders": encoders}
 
     @classmethod
-    def from_json(cls, entries: list[dict[str, Any]]) -> Encoding:
-        """The inverse of ``to_json``."""
-        return cls([KINDS[entry.pop("kind")](**entry) for entry in map(dict, entries)])
+    def from_json(cls, entry: Any) -> Encoding:
+        """The inverse of `to_json`."""
+        if isinstance(entry, list):
+            entry = encoding_of_format_2(entry, None)
+        schema = Schema.from_json(entry["schema"])
+        encoders = []
+        for column, stored in zip(schema, entry["encoders"], strict=True):
+            settings = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+            encoders.append(_ENCODERS[settings.pop("encoder")](column, **settings))
+        return cls(encoders, schema.file)
 
 
-def declarations(
-    names: list[str],
-    *,
-    increasing: Features = None,
-    decreasing: Features = None,
-    valley: Features = None,
-    peak: Features = None,
-    ordered: Mapping[Any, Sequence[Hashable]] | None = None,
-    special: Mapping[Any, Any] | None = None,
-    exposure: Hashable = None,
-) -> dict[str, Declared]:
-    """What an estimator's arguments say of each column. They give it by name or by position.
-
-    The output rises along each list in `ordered`, unless that column has another constraint.
-    """
-    roles: dict[str, str] = {}
-    lists = {"increasing": increasing, "decreasing": decreasing, "valley": valley, "peak": peak}
-    for role, features in (lists | {"exposure": exposure}).items():
-        for name in (find_column(feature, names) for feature in _listed(features)):
-            if roles.setdefault(name, role) != role:
-                raise InputError(f"Column {name!r} is both {roles[name]} and {role}; keep one.")
-    orders, codes = _by_column("ordered", ordered, names), _by_column("special", special, names)
-    declared = {}
-    for name in names:
-        role = roles.get(name, "increasing" if name in orders else "free")
-        if role == "exposure" and (name in orders or name in codes):
-            raise InputError(f"The exposure {name!r} can have no order and no special codes.")
-        declared[name] = Declared(
-            direction={"increasing": 1, "decreasing": -1}.get(role, 0),
-            shape=role if role in ("valley", "peak") else None,
-            order=orders.get(name),
-            special=_listed(codes.get(name)),
-            exposure=role == "exposure",
-        )
-    return declared
-
-
-def named(frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame with distinct strings for column names."""
-    names = pd.Index([str(name) for name in frame.columns])
-    if names.has_duplicates:
-        raise InputError(f"Two columns are named {names[names.duplicated()][0]!r}; rename one.")
-    return frame if names.equals(frame.columns) else frame.set_axis(names, axis=1)
-
-
-def find_column(feature: Hashable, names: list[str]) -> str:
-    """The name of a column given by name or, if an integer, by position."""
-    if isinstance(feature, int | np.integer) and not isinstance(feature, bool):
-        if not 0 <= feature < len(names):
-            raise InputError(
-                f"There is no column at position {feature}: the table has {len(names)}."
-            )
-        return names[feature]
-    if str(feature) not in names:
-        raise InputError(f"There is no column {feature!r}. {suggest(feature, names)}")
-    return str(feature)
-
-
-def _listed(given: Any) -> list[Any]:
-    if given is None:
-        return []
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-
-
-def _by_column(argument: str, given: Any, names: list[str]) -> dict[str, Any]:
-    if given is not None and not isinstance(given, Mapping):
-        raise InputError(f"{argument} is {given!r}. Give a dict with a list for each column.")
-    return {find_column(key, names): value for key, value in (given or {}).items()}
+def _encoder_to_json(encoder: ColumnEncoder) -> dict[str, Any]:
+    entry: dict[str, Any] = {}
+    entry["encoder"] = next(name for name, kind in _ENCODERS.items() if type(encoder) is kind)
+    for field in fields(encoder):
+        value = getattr(encoder, field.name)
+        if field.name != "column":
+            entry[field.name] = list(value) if isinstance(value, tuple) else value
+    return entry
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

@@ -17,6 +17,7 @@ class Input(NamedTuple):
             "indicator" of a level are 1 where the code is `level`. An "effect" is `table[code]`.
         low, high: The input's range.
         missing: The input where the code is NaN or one of `as_missing`.
+        support: The effective number of training rows in which a "flag" is 1.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Input(NamedTuple):
     scale: float = 1.0
     level: float = math.nan
     table: Sequence[float] = ()
+    support: float = math.inf
 
 
 class Expansion:

@@ -7,10 +7,10 @@ import torch
 from messy_table import CONSTRAINTS, GRADES, loans
 
 from monoreg.encoding import encoding as module
-from monoreg.encoding import inference
 from monoreg.encoding.columns import DriftWarning
 from monoreg.encoding.encoding import Encoding
 from monoreg.errors import InputError
+from monoreg.schema import inference
 
 
 def fit(frame, **constraints):
@@ -181,7 +181,7 @@ def test_limits(fitted, monkeypatch, limit):
 
 
 def test_a_level_in_another_case_is_that_level_unless_two_fit():
-    frame = pd.DataFrame({"town": ["Z\u00fcrich", "us", "US", "Oslo"]})
+    frame = pd.DataFrame({"town": ["Z\u00fcrich", "us", "US", "Oslo"]}, dtype="category")
     encoding = Encoding.fit(frame, np.arange(4.0))
     respelled = pd.DataFrame({"town": ["ZU\u0308RICH", "us", "US", "oslo"]})
     np.testing.assert_array_equal(encoding.read(respelled), encoding.read(frame))
@@ -252,3 +252,28 @@ def test_text_that_looks_like_dates_or_amounts_draws_a_warning():
     days = [f"{day}/01/2024" for day in range(1, 31)] * 2
     with pytest.warns(UserWarning, match="'day' holds text such as .* 30 unordered levels"):
         fit(pd.DataFrame({"day": days}))
+
+
+@pytest.mark.parametrize("values", [np.arange(200.0) % 7, list("abcd") * 50])
+@pytest.mark.parametrize(("trained", "now"), [(0, 200), (2, 200), (2, 80), (170, 200), (100, 0)])
+def test_a_changed_share_of_missing_cells_is_drift(values, trained, now):
+    frame = pd.DataFrame({"late": values})
+    encoding = fit(frame.assign(late=frame.late.mask(frame.index < trained)))
+    with pytest.warns(UserWarning) as said:
+        encoding.read(frame.assign(late=frame.late.mask(frame.index < now)))
+    drift = [str(each.message) for each in said if each.category is DriftWarning]
+    assert f"'late' is missing in {now / 200:.0%} of the rows, against" in drift[0]
+
+
+def test_a_share_of_missing_cells_that_moves_by_chance_is_no_drift(recwarn):
+    frame = pd.DataFrame({"late": np.where(np.arange(200) % 3, np.arange(200) % 7, np.nan)})
+    encoding = fit(frame)
+    for seed in range(30):
+        encoding.read(frame.sample(12, random_state=seed))
+    assert not recwarn
+
+
+def test_a_flag_knows_how_many_rows_support_it():
+    frame = pd.DataFrame({"late": [0, 1, 2, 98, 98, 98, np.nan, np.nan]})
+    flags = fit(frame, special={"late": [98]}).inputs[1:]
+    assert [(flag.name, flag.support) for flag in flags] == [("late is missing", 2), ("late=98", 3)]

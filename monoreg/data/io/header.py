@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from monoreg.data.io.cells import INVISIBLE
-from monoreg.encoding.encoding import MAX_COLUMNS
 from monoreg.errors import InputError, suggest
+from monoreg.schema.schema import MAX_COLUMNS
 
 HEADER_WITHIN = 100  # rows
 MAX_FILE_COLUMNS = MAX_COLUMNS + 1  # the features and the target

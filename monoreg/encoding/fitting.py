@@ -1,0 +1,91 @@
+"""Fitting each column's encoder to its training codes."""
+
+import math
+import warnings
+
+import numpy as np
+
+from monoreg.encoding.columns import CategoryEncoder, NumberEncoder
+from monoreg.encoding.effects import level_effects
+from monoreg.encoding.roles import ColumnRole
+from monoreg.schema.column import Column
+
+# More indicators than this would let one column outweigh the others in a network's first layer.
+_MOST_INDICATORS = 24
+# In a column with more levels, an indicator must be 1 in this share and this number of the rows.
+_LEAST_SHARE, _FEWEST_ROWS = 0.01, 10
+# Float32 has seven digits, so codes this many spreads from 0 keep only four that tell them apart.
+_SPREADS_FOR_OFFSET = 1e3
+# Networks square their inputs and divide by their gaps. Both stay in range in float32 for
+# spreads between these powers of 2, and for outliers up to 2^60 times the unit.
+_SAFE_EXPONENTS = range(-20, 41)
+_OUTLIER_EXPONENT = 60
+
+
+def fit_number_encoder(
+    column: Column, role: ColumnRole, codes: np.ndarray, weight: np.ndarray
+) -> NumberEncoder:
+    """The encoder of a column that has an order, given the rows' effective weights."""
+    lower, median, upper = _quantiles(column, codes, weight)
+    spread = (upper - lower) or (column.high - column.low)  # of most rows, whatever the outliers
+    is_far_from_zero = not column.has_levels and abs(median) > _SPREADS_FOR_OFFSET * spread > 0
+    unseen = tuple(code for code in column.special if code not in codes)
+    if unseen:
+        warnings.warn(
+            f"Column {column.name!r} never has the special code {column.label(unseen[0])} in "
+            "training, so that code will be scored as a missing cell.",
+            stacklevel=2,
+        )
+    flagged_rows = [np.isnan(codes)] if column.missing else []
+    flagged_rows += [codes == code for code in column.special if code not in unseen]
+    return NumberEncoder(
+        column,
+        direction=role.direction,
+        shape=role.shape,
+        turn=median if role.shape else None,
+        fill=median,
+        offset=median if is_far_from_zero else 0.0,
+        scale=_safe_scale(column, spread),
+        unseen=unseen,
+        support=tuple(float(weight[rows].sum()) for rows in flagged_rows),
+    )
+
+
+def fit_category_encoder(
+    column: Column, codes: np.ndarray, target: np.ndarray, weight: np.ndarray, coded: bool
+) -> CategoryEncoder:
+    """The encoder of unordered levels, given a standardised target and effective weights.
+
+    If `coded`, the level's code is an input in place of the indicators.
+    """
+    count, levels = len(column.levels), codes.astype(int)
+    totals = np.bincount(levels, weight, count)
+    shares, effects = totals / totals.sum(), np.empty(0)
+    if count == 2:
+        shares = shares[:1]  # the second indicator would only repeat the first
+    elif count > _MOST_INDICATORS:
+        shares = shares[:_MOST_INDICATORS]
+        shares = shares[shares >= max(_LEAST_SHARE, _FEWEST_ROWS / totals.sum())]
+        effects = level_effects(levels, target, weight, count)
+    kept_shares = () if coded else tuple(shares.tolist())
+    return CategoryEncoder(column, kept_shares, tuple(effects.tolist()), coded)
+
+
+def _quantiles(column: Column, codes: np.ndarray, weight: np.ndarray) -> list[float]:
+    """The weighted 5%, 50% and 95% points of the codes that are neither missing nor special."""
+    in_order = column.in_order(codes)
+    if not in_order.any():
+        return [0.0, 0.0, 0.0]
+    weights = weight[in_order] if np.ptp(weight[in_order]) else None
+    shares = [0.05, 0.5, 0.95]
+    return np.quantile(codes[in_order], shares, method="inverted_cdf", weights=weights).tolist()
+
+
+def _safe_scale(column: Column, spread: float) -> float:
+    """1, or the power of 2 that brings the codes near 1. A power of 2 rounds nothing."""
+    usual = math.frexp(spread or column.high)[1]
+    widest = math.frexp((column.high - column.low) or column.high)[1]
+    exponent = max(usual, widest - _OUTLIER_EXPONENT)
+    if exponent in _SAFE_EXPONENTS:
+        return 1.0
+    return 2.0 ** min(-exponent, 1023)  # the largest power that float64 holds

@@ -1,0 +1,60 @@
+"""The stored encoding of formats 1 and 2, as it is stored now."""
+
+from typing import Any
+
+
+def encoding_of_format_2(
+    columns: list[dict[str, Any]], reading: dict[str, Any] | None
+) -> dict[str, Any]:
+    """`Encoding.to_json()` from the old `encoding` and `reading`. Format 1 has fewer fields."""
+    schema = {"columns": [_column(old, reading) for old in columns], "file": _file(reading)}
+    return {"schema": schema, "encoders": [_encoder(old) for old in columns]}
+
+
+def _column(old: dict[str, Any], reading: dict[str, Any] | None) -> dict[str, Any]:
+    kind, holds = old["kind"], old.get("holds", "reals")
+    levels = [level or None for level in old.get("levels", [])]
+    if kind in ("number", "exposure"):
+        kind = "boolean" if holds == "booleans" else "number"
+    missing = old.get("flags_missing", False)
+    share = None if missing or None in levels else 0.0
+    in_file = {} if reading is None else reading["columns"].get(old["name"], {})
+    if reading is not None and share is None and "missing" in in_file:
+        share = in_file["missing"] / reading["rows"]
+    return {
+        "name": old["name"],
+        "kind": kind,
+        "low": old.get("low", 0.0),
+        "high": old.get("high", len(levels) - 1.0),
+        "levels": levels,
+        "values": None,
+        "missing": missing,
+        "missing_share": share,
+        "special": old.get("special", []),
+        "precision": "int64" if levels or holds != "reals" else "float64",
+        "unit": in_file.get("unit"),
+        "date_order": in_file.get("dates"),
+    }
+
+
+def _encoder(old: dict[str, Any]) -> dict[str, Any]:
+    if old["kind"] == "exposure":
+        return {"encoder": "exposure"}
+    if old["kind"] == "category":
+        encoder, names = "category", ["shares", "effects", "coded"]
+    else:
+        encoder = "number"
+        names = ["direction", "shape", "turn", "fill", "offset", "scale", "unseen"]
+    return {"encoder": encoder} | {name: old[name] for name in names if name in old}
+
+
+def _file(reading: dict[str, Any] | None) -> dict[str, Any] | None:
+    if reading is None:
+        return None
+    return {
+        "separator": reading["separator"],
+        "decimal": reading["decimal"],
+        "code_page": reading["code_page"],
+        "missing_marks": reading["missing"],
+        "first_year": 1940,  # format 2 read two digits as a year from 1940 to 2039
+    }
