@@ -22,7 +22,6 @@ from monoreg.encoding.columns import (
 from monoreg.encoding.effects import cross_fitted, effective, standardised
 from monoreg.encoding.expansion import Expansion, Input
 from monoreg.encoding.fitting import fit_category_encoder, fit_number_encoder
-from monoreg.encoding.old_formats import encoding_of_format_2
 from monoreg.encoding.roles import column_roles
 from monoreg.errors import InputError
 from monoreg.schema.inference import learn_column
@@ -215,10 +214,8 @@ class Encoding:
         return {"schema": self.schema.to_json(), "encoders": encoders}
 
     @classmethod
-    def from_json(cls, entry: Any) -> Encoding:
+    def from_json(cls, entry: dict[str, Any]) -> Encoding:
         """The inverse of `to_json`."""
-        if isinstance(entry, list):
-            entry = encoding_of_format_2(entry, None)
         schema = Schema.from_json(entry["schema"])
         encoders = []
         for column, stored in zip(schema, entry["encoders"], strict=True):
