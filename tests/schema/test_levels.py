@@ -11,7 +11,7 @@ from monoreg.schema.levels import Spellings, distinct_levels
     ("level", "cell"),
     [
         ("New York", " NEW  YORK\t"),
-        ("Москва", "МОСКВА"),
+        ("Ярославль", "ЯРОСЛАВЛЬ"),
         ("Île-de-France", "île\N{EN DASH}de\N{EN DASH}france"),
         ("Retired", "retired."),
         ("Bachelor's", "Bachelor\N{RIGHT SINGLE QUOTATION MARK}s"),
