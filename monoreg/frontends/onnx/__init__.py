@@ -1,0 +1,1 @@
+"""ONNX graphs that take a table."""

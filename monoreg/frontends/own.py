@@ -1,0 +1,167 @@
+"""Models that describe themselves, as monoreg's estimators do, and the pieces that they use."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+import torch
+from torch import nn
+
+from monoreg.encoding.encoding import Encoding
+from monoreg.frontends.registry import (
+    SCORING_METHODS,
+    SELF_DESCRIBING,
+    Call,
+    Model,
+    frontend,
+    library_of,
+    model_name,
+)
+from monoreg.ir.features import ColumnFact, Cut, Feature, Features, Form, NotUnderstood, Rows
+from monoreg.ir.links import class_probabilities, selected
+from monoreg.ir.model import TableModel
+from monoreg.ir.parts import LinearPart, ModulePart, OpaquePart
+from monoreg.ir.terms import Link, Stack, Term
+from monoreg.probing.patches import find_patch
+from monoreg.schema.column import Column
+
+ReadCodes = Callable[[Rows], np.ndarray]
+
+
+@runtime_checkable
+class HasTerm(Protocol):
+    """A predictor that is not one plain module, and says what it is made of."""
+
+    def as_term(self, features: Features) -> Term:
+        """Its outputs for these inputs."""
+
+
+def encoded_features(encoding: Encoding, read: ReadCodes) -> Features:
+    """The inputs that an encoding gives, where `read` turns raw rows into its codes."""
+    described = []
+    for each in encoding.inputs:
+        position = encoding.schema.position(each.column)
+        if not encoding.schema[position].is_ordered:
+            form = Form.ARBITRARY
+        else:  # A flag is set only by a missing cell or a special code, which stand apart.
+            form = Form.MONOTONE if each.kind == "value" else Form.CONSTANT
+        described.append(Feature(frozenset([position]), form))
+
+    def compute(rows: Rows) -> np.ndarray:
+        return encoding.expand_rows(read(rows)).numpy()
+
+    return Features(described, compute, encoding=encoding)
+
+
+def describe_predictor(predictor: object, features: Features, width: int) -> Term:
+    """What a predictor with `width` outputs makes of the inputs of an encoding."""
+    if isinstance(predictor, HasTerm):
+        if patch := find_change(predictor, "as_term", ("forward", "__call__")):
+            return OpaquePart(features, patch, width, is_patched=True)
+        return predictor.as_term(features)
+    if isinstance(predictor, nn.Module):
+        box = None if features.encoding is None else features.encoding.domain
+        return ModulePart(features, predictor, width, box)
+    return OpaquePart(features, f"{model_name(predictor)} is not understood", width)
+
+
+def with_exposure(rate: Term, position: int, read: ReadCodes) -> Term:
+    """A rate above 0, times the column at `position`, whose numbers are above 0 too."""
+    features = Features(
+        [Feature(frozenset([position]), Form.AFFINE)],
+        lambda rows: read(rows)[:, [position]],
+        code_of=position,
+    )
+    exposure = LinearPart(features, np.ones((1, 1)), np.zeros(1))
+    return Link(Stack([rate, exposure]), "product", _product, "joint", 1)
+
+
+def find_change(model: object, description: str, methods: tuple[str, ...]) -> str | None:
+    """A clause that names a method which comes from elsewhere than the model's description does.
+
+    A subclass that scores in its own way, but inherits the description, is not what it describes.
+    """
+    author = next((each for each in type(model).__mro__ if description in vars(each)), type(model))
+    libraries = (author.__module__.partition(".")[0], "sklearn", "torch")
+    return find_patch(model, libraries, (description, *methods))
+
+
+def handed_over(model: Model) -> TableModel:
+    """The description that a model gives of itself, opaque if the model has been changed."""
+    described = model.table_model()
+    if patch := find_change(model, "table_model", (*SCORING_METHODS, "response")):
+        width = described.output.width
+        output = OpaquePart(described.parts()[0].features, patch, width, is_patched=True)
+        return replace(described, output=output)
+    return described
+
+
+@frontend("monoreg", SELF_DESCRIBING)
+def _self_describing(model: Model, call: Call) -> Term:
+    """The model on rows that are not described by its own schema, or after other steps."""
+    own = handed_over(model)
+    if len(call.features) != len(own.schema):
+        raise NotUnderstood(f"{model_name(model, call.label)} gets columns that it does not read")
+    output = own.output.with_features(_Substitution(own, call.features, model_name(model)).features)
+    classes = library_of(model).classes(model)
+    if classes is None:
+        return output
+    if call.method != "predict_proba" or len(classes) != 2:
+        raise NotUnderstood(f"the {call.method} of {model_name(model)} is not understood")
+    is_second = getattr(model, "positive_class_", classes[1]) == classes[1]
+    return selected(class_probabilities(output), [0, 1] if is_second else [1, 0])
+
+
+class _Substitution:
+    """Puts the features that a model is given in the place of its own raw columns."""
+
+    def __init__(self, own: TableModel, given: Features, name: str) -> None:
+        self.given, self.name = given, name
+        self.facts = list(given.facts)
+        self.columns = [self._code(index, column) for index, column in enumerate(own.schema)]
+        self.features = cache(self._features)
+
+    def _code(self, index: int, column: Column) -> Feature:
+        """The code of one of the model's columns, as a function of the raw ones."""
+        feature = self.given[index]
+        if column.has_levels:
+            if feature.is_raw:
+                self.facts.append(_levels_of(column, min(feature.columns)))
+            return feature.after(Form.ARBITRARY, self.name)
+        if not column.special:
+            return feature
+        if feature.is_raw:
+            self.facts.append(ColumnFact(min(feature.columns), special=column.special))
+        return feature.after(Form.AFFINE, self.name, self.given.cut_at(index, column.special))
+
+    def _features(self, inner: Features) -> Features:
+        return Features(
+            [self._feature(each) for each in inner.described],
+            lambda rows: inner.compute(self.given.compute(rows)),
+            facts=tuple(self.facts),
+        )
+
+    def _feature(self, inner: Feature) -> Feature:
+        if inner.form > Form.ARBITRARY:
+            columns = frozenset().union(*(self.columns[k].columns for k in inner.columns))
+            return Feature(columns, Form.OPAQUE, step=inner.step or self.name)
+        outer = self.columns[min(inner.columns)]
+        if inner.form > Form.MONOTONE:
+            return outer.after(Form.ARBITRARY, inner.step or self.name)
+        for cut in inner.cuts:
+            moved = Cut(self.features(cut.features), cut.index, cut.values)
+            outer = outer.after(Form.AFFINE, self.name, moved)
+        return outer.after(inner.form, self.name)
+
+
+def _levels_of(column: Column, position: int) -> ColumnFact:
+    if not column.is_ordered:
+        return ColumnFact(position, categories=column.levels)
+    in_order = int(column.high) + 1
+    return ColumnFact(position, column.levels, column.levels, column.levels[in_order:])
+
+
+def _product(factors: torch.Tensor) -> torch.Tensor:
+    return factors[:, 0] * factors[:, 1]

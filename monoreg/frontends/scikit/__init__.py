@@ -1,0 +1,1 @@
+"""The estimators and transformers of scikit-learn."""
