@@ -34,8 +34,8 @@ ReadCodes = Callable[[Rows], np.ndarray]
 class HasTerm(Protocol):
     """A predictor that is not one plain module, and says what it is made of."""
 
-    def as_term(self, features: Features) -> Term:
-        """Its outputs for these inputs."""
+    def as_term(self, features: Features, width: int) -> Term:
+        """Its `width` outputs for these inputs."""
 
 
 def encoded_features(encoding: Encoding, read: ReadCodes) -> Features:
@@ -60,7 +60,7 @@ def describe_predictor(predictor: object, features: Features, width: int) -> Ter
     if isinstance(predictor, HasTerm):
         if patch := find_change(predictor, "as_term", ("forward", "__call__")):
             return OpaquePart(features, patch, width, is_patched=True)
-        return predictor.as_term(features)
+        return predictor.as_term(features, width)
     if isinstance(predictor, nn.Module):
         box = None if features.encoding is None else features.encoding.domain
         return ModulePart(features, predictor, width, box)
