@@ -42,22 +42,25 @@ class NumberEncoder:
         direction: 1 or -1 if the output must rise or fall along the column, and otherwise 0.
         shape: "valley" or "peak". The column then gives two monotone inputs: its code up to
             `turn`, and its code from there on.
+        curvature: 1 if the output must be convex on the training range, and -1 if concave.
         fill: The training median.
         offset: Subtracted where float32 could not tell the codes apart, as with timestamps.
         scale: A factor for codes that are too large or too small for float32.
         unseen: The special codes that training did not have. They count as missing.
-        support: For each flag in turn, the effective number of training rows that set it.
+        flag_values: What each flag in turn is where it is set. It is below 1 if few training rows
+            set it, which moves the score of such rows towards that of the median.
     """
 
     column: Column
     direction: int = 0
     shape: str | None = None
     turn: float | None = None
+    curvature: int = 0
     fill: float = 0.0
     offset: float = 0.0
     scale: float = 1.0
     unseen: tuple[float, ...] = ()
-    support: tuple[float, ...] | None = None
+    flag_values: tuple[float, ...] = ()
 
     @property
     def name(self) -> str:
@@ -114,20 +117,21 @@ class NumberEncoder:
             clip=(low, high),
             offset=self.offset,
             scale=self.scale,
+            curvature=self.curvature,
         )
 
     def _flags(self) -> list[Input]:
         name, column, flags = self.name, self.column, []
+        values = iter(self.flag_values)
         if column.missing:
-            flags.append(
-                Input(f"{name} is missing", name, "flag", missing=1, as_missing=self.unseen)
-            )
+            value = next(values)
+            flag = Input(f"{name} is missing", name, "flag", missing=value, on_value=value)
+            flags.append(flag._replace(as_missing=self.unseen))
         for code in column.special:
             if code not in self.unseen:
-                flags.append(Input(f"{name}={column.label(code)}", name, "flag", level=code))
-        if self.support is None:
-            return flags
-        return [flag._replace(support=rows) for flag, rows in zip(flags, self.support, strict=True)]
+                label = f"{name}={column.label(code)}"
+                flags.append(Input(label, name, "flag", level=code, on_value=next(values)))
+        return flags
 
 
 @dataclass(frozen=True)
@@ -146,6 +150,7 @@ class CategoryEncoder:
 
     direction: ClassVar[int] = 0
     shape: ClassVar[None] = None
+    curvature: ClassVar[int] = 0
 
     column: Column
     shares: tuple[float, ...] = ()
@@ -201,6 +206,7 @@ class ExposureEncoder:
 
     direction: ClassVar[int] = 0
     shape: ClassVar[None] = None
+    curvature: ClassVar[int] = 0
 
     column: Column
 

@@ -113,7 +113,15 @@ class Encoding:
     @property
     def constraints(self) -> Constraints:
         """The constraints on the network's inputs."""
-        return Constraints.from_directions(each.direction for each in self.inputs)
+        inputs = list(enumerate(self.inputs))
+        constraints = Constraints(
+            increasing=[position for position, each in inputs if each.direction > 0],
+            decreasing=[position for position, each in inputs if each.direction < 0],
+            convex=[position for position, each in inputs if each.curvature > 0],
+            concave=[position for position, each in inputs if each.curvature < 0],
+        )
+        constraints.n_features = len(inputs)
+        return constraints
 
     @property
     def chunk_rows(self) -> int:
@@ -197,12 +205,18 @@ class Encoding:
         weight: np.ndarray | None = None,
         groups: np.ndarray | None = None,
     ) -> Tensor:
-        """Like `expand`, but no row's own target, or its group's, enters its level effects."""
+        """The inputs to train on.
+
+        Unlike with `expand`, a flag that is set is always 1, and no row's own target, or its
+        group's, enters its level effects.
+        """
         rows = self.expand_rows(codes)
         weight = np.ones(len(codes)) if weight is None else effective(weight)
         target = standardised(target, weight)
         for position, each in enumerate(self.inputs):
-            if each.kind == "effect":
+            if each.kind == "flag":
+                rows[:, position] = rows[:, position] > 0
+            elif each.kind == "effect":
                 levels = codes[:, self.schema.position(each.column)].astype(int)
                 effects = cross_fitted(levels, target, weight, groups)
                 rows[:, position] = torch.from_numpy(effects.clip(each.low, each.high))

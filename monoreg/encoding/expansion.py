@@ -14,10 +14,12 @@ class Input(NamedTuple):
     Attributes:
         kind: A "value" is the code, clipped to `clip`, less `offset`, times `scale`. So is a
             "code", but it numbers levels that have no order. A "flag" of a number and an
-            "indicator" of a level are 1 where the code is `level`. An "effect" is `table[code]`.
+            "indicator" of a level are set where the code is `level`. An "effect" is `table[code]`.
         low, high: The input's range.
         missing: The input where the code is NaN or one of `as_missing`.
-        support: The effective number of training rows in which a "flag" is 1.
+        on_value: What a "flag" or an "indicator" is where it is set. Training rows always have 1,
+            so a value below 1 shrinks the effect that the network learned for it.
+        curvature: 1 if the output must be convex in the input, -1 if concave, and otherwise 0.
     """
 
     name: str
@@ -33,7 +35,8 @@ class Input(NamedTuple):
     scale: float = 1.0
     level: float = math.nan
     table: Sequence[float] = ()
-    support: float = math.inf
+    on_value: float = 1.0
+    curvature: int = 0
 
 
 class Expansion:
@@ -50,6 +53,7 @@ class Expansion:
         self.low, self.high, self.offset, self.scale, self.level, self.missing = (
             row.clone() for row in floats(fields).T
         )
+        self.on_value = floats([each.on_value for each in inputs])
         self.compares = floats([each.kind in ("flag", "indicator") for each in inputs]).bool()
         self.as_missing = [
             floats([e.as_missing[k] if k < len(e.as_missing) else math.nan for e in inputs])
@@ -65,7 +69,9 @@ class Expansion:
         for special in self.as_missing:
             missing = missing | (codes == special)
         rows = (codes.maximum(self.low).minimum(self.high) - self.offset) * self.scale
-        rows = torch.where(self.compares, (codes == self.level).to(rows.dtype), rows)
+        rows = torch.where(
+            self.compares, (codes == self.level).to(rows.dtype) * self.on_value, rows
+        )
         if len(self.table):
             places = torch.where(self.looks_up & ~missing, codes + self.starts, 0.0)
             rows = torch.where(self.looks_up, self.table[places.long()], rows)

@@ -8,12 +8,16 @@ import numpy as np
 from monoreg.encoding.columns import CategoryEncoder, NumberEncoder
 from monoreg.encoding.effects import level_effects
 from monoreg.encoding.roles import ColumnRole
+from monoreg.errors import InputError
 from monoreg.schema.column import Column
 
 # More indicators than this would let one column outweigh the others in a network's first layer.
 _MOST_INDICATORS = 24
 # In a column with more levels, an indicator must be 1 in this share and this number of the rows.
 _LEAST_SHARE, _FEWEST_ROWS = 0.01, 10
+# A flag counts in full from this many rows on, where the standard error of their mean target is
+# about a sixth of the target's deviation. In a small table, this share of the rows is enough.
+_ROWS_FOR_FULL_FLAG, _SHARE_FOR_FULL_FLAG = 40, 0.2
 # Float32 has seven digits, so codes this many spreads from 0 keep only four that tell them apart.
 _SPREADS_FOR_OFFSET = 1e3
 # Networks square their inputs and divide by their gaps. Both stay in range in float32 for
@@ -26,6 +30,11 @@ def fit_number_encoder(
     column: Column, role: ColumnRole, codes: np.ndarray, weight: np.ndarray
 ) -> NumberEncoder:
     """The encoder of a column that has an order, given the rows' effective weights."""
+    if role.curvature and (column.has_levels or column.kind == "boolean"):
+        raise InputError(
+            f"Column {column.name!r} holds levels, which have no distances, so it cannot be convex "
+            "or concave. Give it a direction, or replace its levels by numbers."
+        )
     lower, median, upper = _quantiles(column, codes, weight)
     spread = (upper - lower) or (column.high - column.low)  # of most rows, whatever the outliers
     is_far_from_zero = not column.has_levels and abs(median) > _SPREADS_FOR_OFFSET * spread > 0
@@ -43,11 +52,12 @@ def fit_number_encoder(
         direction=role.direction,
         shape=role.shape,
         turn=median if role.shape else None,
+        curvature=role.curvature,
         fill=median,
         offset=median if is_far_from_zero else 0.0,
         scale=_safe_scale(column, spread),
         unseen=unseen,
-        support=tuple(float(weight[rows].sum()) for rows in flagged_rows),
+        flag_values=tuple(_flag_value(weight, rows) for rows in flagged_rows),
     )
 
 
@@ -69,6 +79,12 @@ def fit_category_encoder(
         effects = level_effects(levels, target, weight, count)
     kept_shares = () if coded else tuple(shares.tolist())
     return CategoryEncoder(column, kept_shares, tuple(effects.tolist()), coded)
+
+
+def _flag_value(weight: np.ndarray, flagged: np.ndarray) -> float:
+    """Less than 1 for a flag that too few rows set for its effect to be told from noise."""
+    enough = min(_ROWS_FOR_FULL_FLAG, _SHARE_FOR_FULL_FLAG * weight.sum())
+    return min(1.0, float(weight[flagged].sum() / enough))
 
 
 def _quantiles(column: Column, codes: np.ndarray, weight: np.ndarray) -> list[float]:

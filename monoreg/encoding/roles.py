@@ -11,6 +11,7 @@ from monoreg.schema.schema import find_column
 Features = Iterable[Hashable] | Hashable
 
 _DIRECTIONS = {"increasing": 1, "decreasing": -1}
+_CURVATURES = {"convex": 1, "concave": -1}
 _SHAPES = ("valley", "peak")
 
 
@@ -21,12 +22,14 @@ class ColumnRole:
     Attributes:
         direction: 1 or -1 if the output must rise or fall along the column, and otherwise 0.
         shape: "valley" or "peak", in place of a direction.
+        curvature: 1 if the output must be convex in the column, -1 if concave, and otherwise 0.
         is_exposure: Whether the prediction is proportional to the column.
         hints: What this tells of the column's cells.
     """
 
     direction: int
     shape: str | None
+    curvature: int
     is_exposure: bool
     hints: ColumnHints
 
@@ -38,6 +41,8 @@ def column_roles(
     decreasing: Features = None,
     valley: Features = None,
     peak: Features = None,
+    convex: Features = None,
+    concave: Features = None,
     ordered: Mapping[Any, Sequence[Hashable]] | None = None,
     special: Mapping[Any, Any] | None = None,
     exposure: Hashable = None,
@@ -54,17 +59,22 @@ def column_roles(
         peak=peak,
         exposure=exposure,
     )
+    curve_of = _argument_by_column(names, convex=convex, concave=concave)
     orders, codes = _by_column("ordered", ordered, names), _by_column("special", special, names)
     roles = {}
     for name in names:
         argument = argument_of.get(name, "increasing" if name in orders else "")
         if argument == "exposure" and (name in orders or name in codes):
             raise InputError(f"The exposure {name!r} can have no order and no special codes.")
+        curve = curve_of.get(name, "")
+        if curve and argument and argument not in _DIRECTIONS:
+            raise InputError(f"Column {name!r} is both {argument} and {curve}; keep one.")
         roles[name] = ColumnRole(
             direction=_DIRECTIONS.get(argument, 0),
             shape=argument if argument in _SHAPES else None,
+            curvature=_CURVATURES.get(curve, 0),
             is_exposure=argument == "exposure",
-            hints=ColumnHints(bool(argument), orders.get(name), _listed(codes.get(name))),
+            hints=ColumnHints(bool(argument or curve), orders.get(name), _listed(codes.get(name))),
         )
     return roles
 

@@ -37,14 +37,12 @@ class FileConventions:
         decimal: The decimal mark, if any cell showed it or the user named it.
         code_page: The text encoding, if the user named one.
         missing_marks: The user's own marks for a missing cell, such as "-999".
-        first_year: The earliest year that two digits stand for, if the user named one.
     """
 
     separator: str | None = None
     decimal: str | None = None
     code_page: str | None = None
     missing_marks: tuple[str, ...] = ()
-    first_year: int | None = None
 
 
 @dataclass(frozen=True)

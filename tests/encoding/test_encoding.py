@@ -155,6 +155,9 @@ def test_text_in_a_free_number_column_does_not_make_it_a_category():
         ({"increasing": ["dept"]}, "no column 'dept'. Did you mean 'debt'"),
         ({"increasing": [99]}, "position 99"),
         ({"increasing": ["debt"], "decreasing": [0]}, "'debt' is both"),
+        ({"valley": ["debt"], "convex": ["debt"]}, "'debt' is both valley and convex"),
+        ({"convex": ["debt"], "concave": ["debt"]}, "'debt' is both convex and concave"),
+        ({"convex": ["owner"]}, "'owner' holds levels"),
         ({"increasing": ["town"]}, "'town' holds text.*ordered="),
         ({"ordered": {"grade": ["A", "B", "A"]}}, "each once"),
         ({"ordered": {"grade": ["A", "B", "C"]}}, "'D' in row"),
@@ -273,7 +276,16 @@ def test_a_share_of_missing_cells_that_moves_by_chance_is_no_drift(recwarn):
     assert not recwarn
 
 
-def test_a_flag_knows_how_many_rows_support_it():
-    frame = pd.DataFrame({"late": [0, 1, 2, 98, 98, 98, np.nan, np.nan]})
-    flags = fit(frame, special={"late": [98]}).inputs[1:]
-    assert [(flag.name, flag.support) for flag in flags] == [("late is missing", 2), ("late=98", 3)]
+def test_a_flag_that_few_rows_set_is_shrunk_in_scoring_but_not_in_training():
+    frame = pd.DataFrame({"late": [np.nan] * 10 + [97] * 20 + [98] * 50 + [0, 1] * 200})
+    encoding = fit(frame, special={"late": [97, 98]})
+    assert encode(encoding, frame)[:, 1:].amax(0).tolist() == [0.25, 0.5, 1]
+    trained_on = encoding.expand_training(encoding.read(frame), np.arange(len(frame)) / 1)
+    assert trained_on[:, 1:].sum(0).tolist() == [10, 20, 50]
+
+
+def test_curvature_goes_to_the_columns_value(fitted):
+    encoding = fit(fitted[1], increasing=["debt"], concave=["debt"])
+    place = encoding.domain.names.index("debt")
+    constraints = encoding.constraints
+    assert ([*constraints.increasing], [*constraints.concave]) == ([place], [place])

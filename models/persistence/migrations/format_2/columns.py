@@ -48,11 +48,11 @@ def _encoder(old: dict[str, Any]) -> dict[str, Any]:
     if old["kind"] == "exposure":
         return {"encoder": "exposure"}
     if old["kind"] == "category":
-        encoder, names = "category", ["shares", "effects", "coded"]
-    else:
-        encoder = "number"
-        names = ["direction", "shape", "turn", "fill", "offset", "scale", "unseen"]
-    return {"encoder": encoder} | {name: old[name] for name in names}
+        return {"encoder": "category"} | {key: old[key] for key in ("shares", "effects", "coded")}
+    kept = ("direction", "shape", "turn", "fill", "offset", "scale", "unseen")
+    flags = int(old["flags_missing"]) + len(old["special"]) - len(old["unseen"])
+    added = {"encoder": "number", "curvature": 0, "flag_values": [1.0] * flags}
+    return added | {key: old[key] for key in kept}
 
 
 def _file(reading: dict[str, Any] | None) -> dict[str, Any] | None:
@@ -63,5 +63,4 @@ def _file(reading: dict[str, Any] | None) -> dict[str, Any] | None:
         "decimal": reading["decimal"],
         "code_page": reading["code_page"],
         "missing_marks": reading["missing"],
-        "first_year": 1940,  # format 2 read two digits as a year from 1940 to 2039
     }
