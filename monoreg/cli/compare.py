@@ -8,8 +8,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from monoreg.arguments import check_choice
 from monoreg.errors import InputError
-from monoreg.experiments.running.configs import Configs, lines, parse, unknown_key
+from monoreg.experiments.running.configs import Configs, unknown_key
 from monoreg.experiments.running.launching import Launcher
+from monoreg.experiments.running.overrides import lines, parse
 from monoreg.experiments.running.runner import Runner
 from monoreg.experiments.running.sweeps import (
     checked_runner,

@@ -1,6 +1,8 @@
 """The `monoreg` program: a verb, then Hydra overrides."""
 
 import argparse
+import io
+import os
 import pkgutil
 import sys
 import traceback
@@ -70,6 +72,7 @@ The exit status is 0 for proved, 1 for refuted and 3 for unknown.""",
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one verb and return the exit status."""
+    _prepare_process()
     verb, options = _parse(sys.argv[1:] if argv is None else list(argv))
     # These and the verb's module are imported after parsing, so that --help is quick.
     from hydra.errors import HydraException
@@ -88,6 +91,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception:  # Python's own status of 1 would read as "refuted".
         traceback.print_exc()
         return CRASHED
+
+
+def _prepare_process() -> None:
+    # A column's name may have letters that the terminal's code page lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Threads that spin while they wait stall as soon as another program holds one core. OpenMP
+    # reads this once, as torch loads, and the launchers' workers inherit it.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def _parse(argv: list[str]) -> tuple[str, dict[str, Any]]:

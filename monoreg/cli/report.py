@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from monoreg.arguments import check_choice
-from monoreg.cli.inputs import settings
+from monoreg.cli.overrides import settings
 from monoreg.errors import InputError
 from monoreg.experiments.reporting.summary import sections
 from monoreg.experiments.running.store import Store

@@ -10,7 +10,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from monoreg.errors import InputError
 from monoreg.experiments.running import launching
-from monoreg.experiments.running.configs import Configs, parse, unknown_key
+from monoreg.experiments.running.configs import Configs, unknown_key
+from monoreg.experiments.running.overrides import parse
 from monoreg.experiments.running.runner import Runner
 from monoreg.experiments.running.store import VALIDATION
 from monoreg.experiments.running.sweeps import (

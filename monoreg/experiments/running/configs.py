@@ -7,13 +7,12 @@ from typing import Any
 
 from hydra import initialize_config_module
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
-from hydra.errors import OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from monoreg.errors import InputError, require, suggest
+from monoreg.experiments.running.overrides import lines
 
 _PLUGINS = {
     "joblib": ("hydra_joblib_launcher", "joblib"),
@@ -22,22 +21,6 @@ _PLUGINS = {
     "ray": ("hydra_ray_launcher", "ray"),
     "optuna": ("hydra_optuna_sweeper", "optuna"),
 }
-
-
-def parse(overrides: Sequence[str]) -> list[Override]:
-    """Parse `key=value` words by Hydra's grammar."""
-    try:
-        return OverridesParser.create().parse_overrides(list(overrides))
-    except OverrideParseException as error:
-        raise InputError(
-            f"Cannot read the override {error.override!r}. Write key=value. Text with unusual "
-            f"""characters needs inner quotes, as in "data.drop=['rate (%)','Größe']"."""
-        ) from None
-
-
-def lines(overrides: Sequence[Override]) -> list[str]:
-    """The overrides as they were typed."""
-    return [str(override.input_line) for override in overrides]
 
 
 class Configs:

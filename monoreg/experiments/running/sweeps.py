@@ -13,8 +13,9 @@ from monoreg.data.io.own import FileTable
 from monoreg.errors import InputError
 from monoreg.experiments.reporting.report import write_report
 from monoreg.experiments.reporting.summary import describe, results
-from monoreg.experiments.running.configs import Configs, parse
+from monoreg.experiments.running.configs import Configs
 from monoreg.experiments.running.job import build
+from monoreg.experiments.running.overrides import parse
 from monoreg.experiments.running.runner import Runner
 from monoreg.experiments.running.store import REPORT, Run, Store
 
