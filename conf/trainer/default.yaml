@@ -13,3 +13,5 @@ violation_cost: 20.0
 checkpoint_seconds: 30.0
 device: auto
 progress: true
+optimizer: null     # AdamW. Or a name in torch.optim, or {_target_: torch.optim.SGD, momentum: 0.9}
+precision: float32  # or bfloat16, float16

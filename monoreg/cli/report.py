@@ -1,23 +1,23 @@
 """The verb `report`, which writes the report again from the stored runs."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from monoreg.arguments import check_choice
 from monoreg.cli.overrides import settings
 from monoreg.errors import InputError
 from monoreg.experiments.reporting.summary import sections
-from monoreg.experiments.running.store import Store
 from monoreg.experiments.running.sweeps import summarise
+from monoreg.experiments.storing.store import REPORT, RESULTS, Store
 
 
 def report(overrides: Sequence[str]) -> int:
     given = settings("report", overrides, output_dir="outputs", baseline=None)
-    store = Store(Path(given["output_dir"]).expanduser().resolve())
+    store = Store.at(given["output_dir"])
     if not (runs := store.runs()):
         raise InputError(f"No runs are in {store.root}. Give the output_dir of train or compare.")
     if (baseline := given["baseline"]) is not None:
         groups = [group for section in sections(runs) for group in section.groups]
         check_choice("baseline", baseline, [name for g in groups for name in (g.label, g.method)])
+    store.claim((RESULTS, REPORT))
     summarise(store, runs, baseline=baseline)
     return 0

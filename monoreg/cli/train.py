@@ -13,7 +13,6 @@ from monoreg.experiments.running import launching
 from monoreg.experiments.running.configs import Configs, unknown_key
 from monoreg.experiments.running.overrides import parse
 from monoreg.experiments.running.runner import Runner
-from monoreg.experiments.running.store import VALIDATION
 from monoreg.experiments.running.sweeps import (
     checked_runner,
     expand,
@@ -23,6 +22,7 @@ from monoreg.experiments.running.sweeps import (
     run_sweep,
     summarise,
 )
+from monoreg.experiments.storing.store import PUBLISHED, REPORT, RESULTS, VALIDATION
 from monoreg.training import ranks
 
 
@@ -45,7 +45,7 @@ def train(
     with Configs.opened(config_dir) as configs:
         configs.check_choices(given)
         if not {"method", "model", "penalty", "experiment"} & {each.key_or_group for each in given}:
-            given = [*_default_method(configs, given), *given]
+            given = [*_default_method(given), *given]
         jobs = expand(given, only=configs.groups)
         for job in jobs:
             kept, keys = configs.applicable(job)
@@ -58,19 +58,15 @@ def train(
         return _multirun(configs, given, jobs) if multirun else _single(configs.compose(given))
 
 
-def _default_method(configs: Configs, given: list[Override]) -> list[Override]:
-    """For the user's own file, `default`, unless a key that `dln` alone has is given."""
-    default, dln = parse(["method=default"]), parse(["method=dln"])
-    if [each.value() for each in given if each.key_or_group == "data"] != ["table"]:
-        return dln
-    keys = {each.key_or_group.partition(".") for each in given}
-    ours, theirs = (set(configs.compose(method).model) for method in (default, dln))
-    return dln if any(top == "model" and key in theirs - ours for top, _, key in keys) else default
+def _default_method(given: list[Override]) -> list[Override]:
+    """`default` for the user's own file, and `dln` for any other data."""
+    data = [each.value() for each in given if each.key_or_group == "data"]
+    return parse(["method=default" if data == ["table"] else "method=dln"])
 
 
 def _single(config: DictConfig) -> int:
     with ranks.joined():
-        runner = Runner.at(config.output_dir)
+        runner = Runner.at(config, replaces=(RESULTS, REPORT, *PUBLISHED))
         try:
             run, data = runner.prepare(config, config.hydra)
             if ranks.rank() == 0:

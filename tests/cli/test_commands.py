@@ -12,7 +12,7 @@ from hydra import compose, initialize_config_module
 from monoreg.experiments.reporting.charts import wrong_steps
 from monoreg.experiments.reporting.summary import Group
 from monoreg.experiments.running.job import build
-from monoreg.experiments.running.store import Run
+from monoreg.experiments.storing.record import Run
 from monoreg.models import AutoLatticeNetwork, SteeredEnsemble
 
 QUICK = ("trainer.max_steps=10", "logger=none", "experiment.audit_seconds=0.3")
@@ -69,13 +69,6 @@ def test_a_run_never_overwrites_another(monoreg_cli):
     assert sorted(kept) == sorted([first, Path("outputs/model.safetensors").read_bytes()])
 
 
-def test_a_strangers_file_is_not_overwritten(monoreg_cli):
-    Path("results.csv").write_text("mine")
-    status, _, err = monoreg_cli("train", "output_dir=.", *QUICK)
-    assert (status, Path("results.csv").read_text()) == (2, "mine")
-    assert "results.csv exists" in err
-
-
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -126,7 +119,7 @@ def test_help_has_an_example(monoreg_cli, capsys, verb):
 
 
 def test_intervals_are_students():
-    runs = [Run("", "", "", {}, [], {}, True, metrics={"test": value}) for value in (1, 2, 3)]
+    runs = [Run("", "", {}, [], {}, True, metrics={"test": value}) for value in (1, 2, 3)]
     assert Group("", runs).interval("test") == pytest.approx((2, 4.30265 / 3**0.5), rel=1e-5)
 
 
@@ -192,7 +185,6 @@ def test_a_method_has_the_defaults_of_its_class(method, kind):
     ("words", "model"),
     [
         ("data=table", "SteeredEnsemble"),
-        ("data=table model.lattices=2", "AutoLatticeNetwork"),
         ("data=table method=blend", "Blend"),
         ("data=compas", "AutoLatticeNetwork"),
     ],

@@ -10,7 +10,7 @@ from matplotlib.ticker import EngFormatter, FuncFormatter
 
 from monoreg.experiments.reporting.summary import RATES, Group, Section, score_name
 from monoreg.experiments.reporting.swept import Sweep
-from monoreg.experiments.running.store import Run
+from monoreg.experiments.storing.record import Run
 
 _WRONG, _CURVE = "#d62728", "#46647f"
 _MARKERS = "osD^vP*X"

@@ -1,7 +1,8 @@
 """The report's tables as LaTeX and its figures as SVG, in the folder `report/`."""
 
+import io
 import re
-import warnings
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,13 +10,13 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from monoreg.atomic import replacing
 from monoreg.data.io.spreadsheet import write_csv
 from monoreg.experiments.reporting.summary import Difference, Section
+from monoreg.experiments.storing.written import WrittenFiles
 
 _FOLDER, _TABLES, _DIFFERENCES = "report", "results.tex", "differences.csv"
 _FIRST_LINE = r"% Written by monoreg, and replaced with each report. Needs \usepackage{booktabs}."
-_FIGURE_LINE = "% Figure: "
+_LONGEST_STEM = 120  # File systems allow 255 bytes, and a scratch file adds to the name.
 _ESCAPES = str.maketrans(
     {sign: "\\" + sign for sign in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -24,59 +25,47 @@ _ESCAPES = str.maketrans(
 
 
 class Exports:
-    """The folder's files. `results.tex` lists the figures, so that old ones can be removed."""
+    """Collects a report's figures, and then writes them with its tables."""
 
-    def __init__(self, folder: Path, earlier: list[str]) -> None:
-        self.folder, self.earlier = folder, earlier
-        self.figures: list[str] = []
-
-    @classmethod
-    def opened(cls, root: Path) -> "Exports | None":
-        """None, with a warning, if the folder is someone else's."""
-        folder = root / _FOLDER
-        tables = folder / _TABLES
-        lines = tables.read_text("utf-8", "replace").splitlines() if tables.is_file() else []
-        if lines[:1] == [_FIRST_LINE]:
-            listed = (line for line in lines if line.startswith(_FIGURE_LINE))
-            return cls(folder, [line.removeprefix(_FIGURE_LINE) for line in listed])
-        if folder.is_file() or (folder.exists() and any(folder.iterdir())):
-            message = f"{folder} is not monoreg's, so no LaTeX or SVG is written. Move it."
-            warnings.warn(message, stacklevel=2)
-            return None
-        with replacing(tables) as scratch:
-            scratch.write_text(_FIRST_LINE + "\n", encoding="utf-8")
-        return cls(folder, [])
+    def __init__(self, files: WrittenFiles) -> None:
+        self.files = files
+        self.contents: dict[str, bytes] = {}
 
     def add_figure(self, title: str, figure: Figure) -> None:
-        stem = re.sub(r"\W+", "-", title, flags=re.ASCII).strip("-").lower()[:120]
-        while f"{stem}.svg" in self.figures:
+        stem = re.sub(r"\W+", "-", title, flags=re.ASCII).strip("-").lower()[:_LONGEST_STEM]
+        while f"{stem}.svg" in self.contents:
             stem += "_"
-        self.figures.append(f"{stem}.svg")
-        # With a fixed salt and no date, the same runs give the same file.
-        fixed = matplotlib.rc_context({"svg.hashsalt": "monoreg"})
-        with fixed, replacing(self.folder / self.figures[-1]) as scratch:
-            figure.savefig(scratch, format="svg", metadata={"Date": None})
+        buffer = io.BytesIO()
+        with matplotlib.rc_context({"svg.hashsalt": "monoreg"}):
+            figure.savefig(buffer, format="svg", metadata={"Date": None})
+        self.contents[f"{stem}.svg"] = buffer.getvalue()
 
     def finish(self, sections: Sequence[Section], baseline: str | None) -> Path:
-        """Write the tables, and remove the figures that this report no longer has."""
-        lines = [_FIRST_LINE, *(_FIGURE_LINE + name for name in self.figures)]
+        """Write the folder, and remove the figures that this report no longer has."""
+        lines = [_FIRST_LINE]
         for section in sections:
             lines += _latex(section.table(), f"{section.title}. ± is a 95% interval over seeds.")
             if differences := section.difference_table(baseline):
                 lines += _latex(differences, f"{section.title}: differences, paired by seed.")
-        with replacing(self.folder / _TABLES) as scratch:
-            scratch.write_text("\n".join(lines) + "\n", encoding="utf-8")
         rows = [
             (section.title, section.first.metrics["metric"], *each)
             for section in sections
             for each in section.differences(baseline)
         ]
-        names = ["data", "metric", *Difference._fields]
-        write_csv([pd.DataFrame(rows, columns=names)], self.folder / _DIFFERENCES)
-        for path in self.folder.glob("*.svg"):
-            if path.name in self.earlier and path.name not in self.figures:
-                path.unlink()
-        return self.folder
+        paired = pd.DataFrame(rows, columns=["data", "metric", *Difference._fields])
+        tables = {_TABLES: ("\n".join(lines) + "\n").encode(), _DIFFERENCES: csv_bytes(paired)}
+        contents = {f"{_FOLDER}/{name}": each for name, each in (self.contents | tables).items()}
+        for name, content in contents.items():
+            self.files.write(name, content)
+        self.files.remove_others(_FOLDER, keep=contents)
+        return self.files.root / _FOLDER
+
+
+def csv_bytes(frame: pd.DataFrame) -> bytes:
+    """The frame as CSV in which no text reads as a formula."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_csv([frame], Path(folder, "table.csv"))
+        return Path(folder, "table.csv").read_bytes()
 
 
 def _latex(rows: list[list[str]], caption: str) -> list[str]:

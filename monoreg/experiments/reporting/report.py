@@ -13,14 +13,12 @@ from filelock import FileLock
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
-from monoreg.atomic import replacing
-from monoreg.data.io.spreadsheet import write_csv
 from monoreg.experiments.reporting import charts
-from monoreg.experiments.reporting.exports import Exports
+from monoreg.experiments.reporting.exports import Exports, csv_bytes
 from monoreg.experiments.reporting.summary import Section, flat, results, sections
 from monoreg.experiments.reporting.swept import sweeps
-from monoreg.experiments.running.store import REPORT, RESULTS, VALIDATION, Run, Store
-from monoreg.experiments.studies.tabular import MOST_CURVES
+from monoreg.experiments.storing.record import Run
+from monoreg.experiments.storing.store import REPORT, RESULTS, VALIDATION, Store
 
 _MUST = {1: "must not fall", -1: "must not rise", "valley": "a valley", "peak": "a peak"}
 
@@ -32,10 +30,10 @@ def write_report(store: Store, baseline: str | None = None, export: bool = True)
     # Column names are text: a dollar sign in one must not start a formula.
     with FileLock(store.work / "report.lock"), matplotlib.rc_context({"text.parse_math": False}):
         runs = store.runs()
-        if any(run.tabular for run in runs):
-            write_csv([results(runs)], store.root / RESULTS)
+        if any(run.supervised for run in runs):
+            store.files.write(RESULTS, csv_bytes(results(runs)))
         tables = sections(runs)
-        exports = Exports.opened(store.root) if export and tables else None
+        exports = Exports(store.files) if export and tables else None
         draw = partial(_drawn, exports)
         page = templates.get_template("report.html.jinja").render(
             failed=[run for run in runs if run.error is not None],
@@ -43,8 +41,7 @@ def write_report(store: Store, baseline: str | None = None, export: bool = True)
             sections=[_section(section, baseline, draw) for section in tables],
             reviews=[_review(store, run) for run in runs if run.figures],
         )
-        with replacing(store.root / REPORT) as scratch:
-            scratch.write_text(page, encoding="utf-8")
+        store.files.write(REPORT, page.encode())
         return None if exports is None else exports.finish(tables, baseline)
 
 
@@ -63,26 +60,25 @@ def _section(
             f"{name}: {_MUST[curve.get('shape') or curve['direction']]}": draw(
                 f"{title} curves {name}", charts.responses(section.groups, name)
             )
-            for curve in curves[:MOST_CURVES]
+            for curve in curves
             for name in [curve["feature"]]
         },
-        # Format 1 stored every curve.
-        "not_drawn": details.get("not_drawn", [each["feature"] for each in curves[MOST_CURVES:]]),
+        "not_drawn": details["not_drawn"],
     }
 
 
 def _review(store: Store, run: Run) -> dict[str, Any]:
     own = {name: value for name, value in run.metrics.items() if name != "control"}
     beside = {"control, with no penalty": run.metrics["control"]} if own != run.metrics else {}
-    scores = run.details["scores"] if run.tabular else {"this model": own, **beside}
+    scores = run.details["scores"] if run.supervised else {"this model": own, **beside}
     return {
         "run": run,
         "validation": _validation(store.file(run, VALIDATION)),
         "scores": {column: flat(figures) for column, figures in scores.items()},
         "figures": {
             text: _embedded(path.read_bytes())
-            for text, path in store.figures(run).items()
-            if path.exists()
+            for text, name in run.figures.items()
+            if (path := store.file(run, name)).exists()
         },
     }
 

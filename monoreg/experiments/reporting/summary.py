@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from monoreg.experiments.running.store import Run, digest
-from monoreg.moved import with_released_targets
+from monoreg.experiments.storing.record import Run, digest
 
 RATES = ("rho_random", "rho_train", "rho_test")
 _COLUMNS = [
@@ -128,7 +127,7 @@ def results(runs: Iterable[Run]) -> pd.DataFrame:
             "error": run.error,
         }
         for run in sorted(runs, key=_position)
-        if run.tabular
+        if run.supervised
     ]
     return pd.DataFrame(rows, columns=_COLUMNS).astype(
         {"parameters": "Int64", "best_step": "Int64"}
@@ -137,10 +136,8 @@ def results(runs: Iterable[Run]) -> pd.DataFrame:
 
 def sections(runs: Iterable[Run]) -> list[Section]:
     """The finished runs on tables, by data and then by setting."""
-    done = sorted((run for run in runs if run.tabular and run.error is None), key=_position)
-    by_data = _partition(
-        done, lambda run: (run.source, digest(with_released_targets(run.config["data"])))
-    )
+    done = sorted((run for run in runs if run.supervised and run.error is None), key=_position)
+    by_data = _partition(done, lambda run: (run.source, digest(run.data_config)))
     titles = _distinct(by_data, "data", lambda line: line.startswith("data."))
     found = []
     for title, same_data in zip(titles, by_data, strict=True):
@@ -181,7 +178,7 @@ def describe(runs: Sequence[Run], baseline: str | None = None) -> str:
     for run in runs:
         if run.error is not None:
             blocks.append(f"{run.name} failed: {run.error}")
-        elif not run.tabular:
+        elif not run.supervised:
             blocks.append(
                 f"{run.name}\n{_aligned([list(pair) for pair in flat(run.metrics).items()])}"
             )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from monoreg.experiments.reporting.summary import Group, Section
-from monoreg.experiments.running.store import Run
+from monoreg.experiments.storing.record import Run
 
 
 @dataclass(frozen=True)

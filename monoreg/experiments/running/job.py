@@ -5,10 +5,10 @@ An experiment is a function `run(job: Job) -> Outcome`, named by the config key 
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
@@ -17,6 +17,16 @@ from omegaconf import DictConfig, OmegaConf
 
 from monoreg.checks.verdict import Audit
 from monoreg.errors import InputError
+from monoreg.training import Trainer
+
+
+@runtime_checkable
+class RunData(Protocol):
+    """What a `data` config builds: a `Table`, `Splits`, or the images of an image experiment."""
+
+    def fingerprint(self) -> str:
+        """A digest of the rows. It is part of a run's identity."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -24,7 +34,7 @@ class Job:
     """One run's config, its data, and where its figures and checkpoints go.
 
     Attributes:
-        data: What `config.data` built. Its `fingerprint()` is part of the run's name.
+        data: What `config.data` built. Each experiment checks that it is of a kind it takes.
         folder: A scratch folder for checkpoints. It outlives a kill, and goes when the run ends.
         log: Sends named figures to the logger.
     """
@@ -70,3 +80,17 @@ def build(node: DictConfig, *args: Any, without: tuple[str, ...] = (), **kwargs:
             raise cause from None
         raise InputError(f"Cannot build {kept.get('_target_')} from its config: {cause}") from error
     return built
+
+
+def build_trainer(config: DictConfig) -> Trainer:
+    """The run's trainer. An optimiser's node is partial, since its parameters come later."""
+    optimizer = config.trainer.get("optimizer")
+    if not isinstance(optimizer, DictConfig):
+        return build(config.trainer)
+    if "_target_" not in optimizer:
+        raise InputError(
+            "trainer.optimizer has settings but no class. Name it too, as in "
+            "trainer.optimizer._target_=torch.optim.SGD."
+        )
+    trainer = build(config.trainer, without=("optimizer",))
+    return replace(trainer, optimizer=build(optimizer, _partial_=True))

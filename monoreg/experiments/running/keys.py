@@ -13,7 +13,6 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from monoreg.errors import InputError, suggest
-from monoreg.moved import with_released_targets
 
 _SECTIONS = ("data", "model", "penalty", "trainer", "logger", "experiment", "hydra")
 _TOP = (*_SECTIONS, "seed", "seeds", "methods", "baseline", "output_dir")
@@ -22,7 +21,7 @@ _OF_ANY_EXPERIMENT = ("run", "review", "direction")
 
 def check_keys(config: DictConfig, overridden: Collection[str]) -> None:
     """Refuse a key that is neither read nor interpolated. A user's experiment may read any."""
-    read = _experiment_keys().get(with_released_targets(config.experiment.run))
+    read = _experiment_keys().get(config.experiment.run)
     if read is None:
         return
     known = [*_TOP, *(f"experiment.{key}" for key in sorted(read))]
@@ -58,6 +57,6 @@ def _experiment_keys() -> dict[object, set[str]]:
 
     keys: dict[object, set[str]] = {}
     for config in configs.values():
-        found = keys.setdefault(with_released_targets(function(config)), set(_OF_ANY_EXPERIMENT))
+        found = keys.setdefault(function(config), set(_OF_ANY_EXPERIMENT))
         found.update(config.get("experiment", ()))
     return keys

@@ -1,53 +1,33 @@
 """Carrying out one run: naming it, skipping it if it is finished, and storing what it gives."""
 
-import functools
-import inspect
 import math
 import shutil
 import sys
 import tempfile
 import traceback
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 from hydra.core.hydra_config import HydraConfig
 from hydra.utils import get_method
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from monoreg.data.io.own import FileTable, read_table
-from monoreg.data.table import Table
 from monoreg.errors import InputError
-from monoreg.experiments.running.job import Job, Outcome, build
-from monoreg.experiments.running.keys import check_keys
-from monoreg.experiments.running.store import MODEL, VALIDATION, Run, Store, digest, run_name
+from monoreg.experiments.running import provenance
+from monoreg.experiments.running.job import Job, Outcome, RunData, build
+from monoreg.experiments.running.preparing import prepare
+from monoreg.experiments.running.tracking import Send, discard
+from monoreg.experiments.storing.record import Run
+from monoreg.experiments.storing.store import MODEL, VALIDATION, Store
 from monoreg.experiments.studies.tabular import write_validation
 from monoreg.models import load
 from monoreg.models.estimators.base import MonotoneEstimator
-from monoreg.moved import with_released_targets
 from monoreg.training import ranks
-
-# What cannot change a run's result, and so stays out of its hash and its listed overrides.
-_INCIDENTAL = (
-    "hydra",
-    "logger",
-    "output_dir",
-    "methods",
-    "seeds",
-    "baseline",
-    "data.path",
-    "trainer.progress",
-    "trainer.checkpoint_seconds",
-)
-# The keys of `data=table` that enter a hash only when set, so that older runs keep theirs.
-_OPTIONAL = [
-    name
-    for name, parameter in inspect.signature(read_table).parameters.items()
-    if parameter.kind is parameter.KEYWORD_ONLY
-]
-_LABELS = ("data", "method", "seed")
 
 
 @dataclass(frozen=True)
@@ -65,9 +45,10 @@ class Runner:
     worst: float = math.inf
 
     @classmethod
-    def at(cls, output_dir: Any) -> "Runner":
-        store = Store(Path(str(output_dir)).expanduser().resolve())
-        store.claim()
+    def at(cls, config: DictConfig, replaces: Iterable[str]) -> "Runner":
+        """A runner in `config.output_dir`, for a command that writes the files `replaces` there."""
+        store = Store.at(config.output_dir)
+        store.claim(replaces)
         return cls(store, Path(tempfile.mkdtemp(prefix="manifest-", dir=store.work)))
 
     def __call__(self, config: DictConfig) -> float:
@@ -80,9 +61,9 @@ class Runner:
             if not isinstance(error, InputError):
                 traceback.print_exc()
             return self.fail(run, error)
-        score = (
-            self.worst if run.validation is None or math.isnan(run.validation) else run.validation
-        )
+        score = run.validation
+        if score is None or math.isnan(score):
+            score = self.worst
         self._record(run, str(score))
         return score
 
@@ -91,7 +72,7 @@ class Runner:
         if self.store.finished(run) is None:
             kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
             print(f"monoreg: {run.name} failed: {kind}{error}", file=sys.stderr)
-            self.store.write(replace(run, error=f"{kind}{error}"))
+            self.store.write(_stamped(replace(run, error=f"{kind}{error}")))
         self._record(run, str(self.worst))
         return self.worst
 
@@ -113,49 +94,29 @@ class Runner:
         shutil.rmtree(self.manifest, ignore_errors=True)
         return [run for run in self.store.runs() if run.name in names] if names else []
 
-    def prepare(self, config: DictConfig, hydra: Any) -> tuple[Run, Any]:
-        """Name a run and load its data. Faults that need no training to show are raised here."""
-        if type(config.seed) is not int or not 0 <= config.seed < 2**32:
-            raise InputError(f"seed is {config.seed!r}. Give a whole number of 0 or more.")
-        if unset := [key for key in config.data if OmegaConf.is_missing(config.data, key)]:
-            raise InputError(f"This data needs {' and '.join(f'data.{k}=...' for k in unset)}.")
-        check_keys(config, list(map(_key, hydra.overrides.task)))
-        plain = {str(key): _plain(config[key]) for key in config if key not in _INCIDENTAL}
-        for part in ("trainer", "model", "penalty", "logger"):
-            if config[part].get("_partial_") or part == "trainer":
-                build(config[part], without=("weight",) if part == "penalty" else ())
-        data, source = _load(OmegaConf.to_yaml(config.data, resolve=True), self.manifest)
-        for key in _INCIDENTAL:
-            section, _, name = key.partition(".")
-            plain.get(section, {}).pop(name, None)
-        for key in _OPTIONAL if isinstance(data, FileTable) else ():
-            if plain["data"].get(key) in (None, []):
-                plain["data"].pop(key, None)
-        tabular = isinstance(data, Table)
-        labels = _labels(hydra, tabular) | {"seed": plain.pop("seed")}
-        setting = digest(with_released_targets(plain), source, labels["method"])
-        overrides = [line for line in hydra.overrides.task if _worth_listing(line)]
-        name = run_name(labels, digest(setting, labels["seed"]))
-        return Run(name, setting, source, labels, overrides, plain, tabular), data
+    def prepare(self, config: DictConfig, hydra: Any) -> tuple[Run, RunData]:
+        """The run that a config describes, under its folder's name, and its data."""
+        run, data = prepare(config, hydra, command=str(self.manifest))
+        _refuse_input_among_outputs(config, self.store)
+        return self.store.named(run), data
 
-    def execute(self, run: Run, config: DictConfig, data: Any) -> tuple[Run, Outcome | None]:
+    def execute(self, run: Run, config: DictConfig, data: RunData) -> tuple[Run, Outcome | None]:
         """The finished run, and its outcome if it was trained now. The first rank alone writes."""
-        first = ranks.rank() == 0
+        is_first_rank = ranks.rank() == 0
         folder = self.store.work / run.name
         with ExitStack() as stack:
-            if first:  # the same command started twice waits here, and then finds the run done
+            stored = None
+            if is_first_rank:  # the same command started twice waits here, and finds the run done
                 stack.enter_context(FileLock(f"{folder}.lock"))
-            if (
-                stored := ranks.from_first(self.store.finished(run) if first else None)
-            ) is not None:
+                stored = self.store.finished(run)
+            if (stored := ranks.from_first(stored)) is not None:
                 return stored, None
             folder.mkdir(exist_ok=True)
-            log: Any = lambda figures: None  # noqa: E731
-            if first:
+            log: Send = discard
+            if is_first_rank:
                 described = {**run.config, "seed": config.seed, "method": run.labels["method"]}
-                log = stack.enter_context(
-                    build(config.logger)(run.name, self.store.root, described)
-                )
+                logger = build(config.logger)
+                log = stack.enter_context(logger(run.name, self.store.root, described))
             outcome: Outcome = get_method(config.experiment.run)(Job(config, data, folder, log))
             log(outcome.metrics)
             run = replace(
@@ -163,55 +124,46 @@ class Runner:
                 validation=float(outcome.validation),
                 metrics=outcome.metrics,
                 details=outcome.details,
-                figures=list(outcome.figures),
             )
-            if first:
+            if is_first_rank:
+                self.store.set_aside(run)
                 self.store.write_model(run, outcome.model)
-                run = self.store.write(run, outcome.figures)
+                run = self.store.write(_stamped(run), outcome.figures)
                 shutil.rmtree(folder)
         return run, outcome
 
     def review(self, run: Run, config: DictConfig, data: Any, outcome: Outcome | None) -> Run:
         """Add one model's pictures and validation report, which a sweep does not stop to draw."""
-        page = self.store.file(run, VALIDATION)
-        done = run.figures and (page.exists() or not run.tabular)
-        if done or "review" not in config.experiment:
+        page, model_file = self.store.file(run, VALIDATION), self.store.file(run, MODEL)
+        needs_page = run.supervised and not page.exists()
+        if "review" not in config.experiment or (run.figures and not needs_page):
             return run
-        if outcome is None and not self.store.file(run, MODEL).exists():
+        if outcome is None and not model_file.exists():
             return run
-        model = load(self.store.file(run, MODEL)) if outcome is None else outcome.model
-        if run.tabular and isinstance(model, MonotoneEstimator):
+        model = load(model_file) if outcome is None else outcome.model
+        if needs_page and isinstance(model, MonotoneEstimator):
             verdict = None if outcome is None else outcome.verdict
             write_validation(model, data, config, run.name, page, verdict)
-        figures = get_method(config.experiment.review)(model, data)
-        return self.store.write(replace(run, figures=list(figures)), figures)
+        if run.figures:
+            return run
+        return self.store.write(run, get_method(config.experiment.review)(model, data))
 
 
-@functools.lru_cache(maxsize=1)
-def _load(data_yaml: str, command: Path) -> tuple[Any, str]:
-    """The data and its fingerprint, read once for the successive runs of one command."""
-    data = build(DictConfig(OmegaConf.create(data_yaml)))
-    return data, data.fingerprint()
+def _stamped(run: Run) -> Run:
+    """The run with the time, and with the versions and the commit that produced it."""
+    return replace(
+        run,
+        versions=provenance.versions(),
+        git=provenance.git_state(run.code),
+        finished_at=datetime.now(UTC).isoformat(timespec="milliseconds"),
+    )
 
 
-def _plain(value: Any) -> Any:
-    return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
-
-
-def _key(line: str) -> str:
-    return line.lstrip("+~").partition("=")[0]
-
-
-def _worth_listing(line: str) -> bool:
-    key = _key(line)
-    return key not in (*_LABELS, *_INCIDENTAL) and key.partition(".")[0] not in _INCIDENTAL
-
-
-def _labels(hydra: Any, tabular: bool) -> dict[str, Any]:
-    choices = hydra.runtime.choices
-    labels = {group: choices[group] for group in ("data", "method", "model", "penalty")}
-    if not tabular:
-        labels["method"] = choices["experiment"]
-    elif "method" not in map(_key, hydra.overrides.task):
-        labels["method"] = "{model}+{penalty}".format(**labels)
-    return labels
+def _refuse_input_among_outputs(config: DictConfig, store: Store) -> None:
+    """Our own `results.csv` may be replaced, but not while it is the data."""
+    path = Path(str(config.data.get("path"))).expanduser()
+    if path.is_file() and store.files.holds(path):
+        raise InputError(
+            f"data.path is {path}, which a report in this output_dir replaces. Copy it, or choose "
+            "another output_dir."
+        )

@@ -17,7 +17,8 @@ from monoreg.experiments.running.configs import Configs
 from monoreg.experiments.running.job import build
 from monoreg.experiments.running.overrides import parse
 from monoreg.experiments.running.runner import Runner
-from monoreg.experiments.running.store import REPORT, Run, Store
+from monoreg.experiments.storing.record import Run
+from monoreg.experiments.storing.store import REPORT, RESULTS, Store
 
 FAILED = 1
 
@@ -47,7 +48,7 @@ def expand(given: Sequence[Override], only: set[str] | None = None) -> list[list
 
 def checked_runner(configs: Configs, master: DictConfig, jobs: list[list[Override]]) -> Runner:
     """A runner for the sweep, once each setting's config and data have been found sound."""
-    runner = Runner.at(master.output_dir)
+    runner = Runner.at(master, replaces=(RESULTS, REPORT))
     try:
         for job in jobs:
             config = configs.compose(job)
@@ -95,6 +96,6 @@ def summarise(
     print(f"\nReport: {store.root / REPORT}")
     if exported is not None:
         print(f"LaTeX and SVG: {exported}")
-    if logger is not None and any(run.tabular for run in runs):
+    if logger is not None and any(run.supervised for run in runs):
         with build(logger)("results", store.root, {}) as log:
             log({"results": results(runs)})

@@ -53,4 +53,8 @@ def wandb_run(
 @contextmanager
 def no_run(name: str, folder: Path, config: dict[str, Any]) -> Iterator[Send]:
     """Log nothing."""
-    yield lambda figures: None
+    yield discard
+
+
+def discard(figures: dict[str, Any]) -> None:
+    """Send figures nowhere."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from monoreg.arguments import check_number
 from monoreg.errors import InputError
-from monoreg.experiments.running.job import Job, build
+from monoreg.experiments.running.job import Job, build, build_trainer
 from monoreg.training import Task
 from monoreg.training.batches import RowSource
 from monoreg.training.seeding import seeded
@@ -57,7 +57,7 @@ def train_both(
     validation figure "fit", which has no penalty in it. The tasks stay on the trainer's device.
     """
     config = job.config
-    trainer = build(config.trainer)
+    trainer = build_trainer(config)
     restarts = checked_count(config, "restarts") if "restarts" in config.experiment else 1
     plan = [(PENALISED, "", check_number("penalty.weight", config.penalty.weight, zero=True))]
     if config.experiment.control:

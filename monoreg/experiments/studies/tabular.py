@@ -19,7 +19,7 @@ from monoreg.checks.rates import Rate
 from monoreg.checks.verdict import Audit
 from monoreg.data.table import Table
 from monoreg.errors import InputError
-from monoreg.experiments.running.job import Job, Outcome, build
+from monoreg.experiments.running.job import Job, Outcome, build, build_trainer
 from monoreg.experiments.studies.table_scores import scores
 from monoreg.models import MonotoneClassifier, MonotoneRegressor, write_report
 from monoreg.models.explain.curves import Curve, response_curves
@@ -125,7 +125,7 @@ def _check_target(table: Table) -> None:
 
 def _estimator(job: Job) -> Any:
     config, table = job.config, job.data
-    options = {"model": build(config.model), "trainer": build(config.trainer)}
+    options = {"model": build(config.model), "trainer": build_trainer(config)}
     if config.penalty:
         options["penalty"] = build(config.penalty, without=("weight",))
         options["penalty_weight"] = config.penalty.get("weight", "auto")

@@ -9,7 +9,8 @@ from scipy import stats
 
 from monoreg.experiments.reporting.summary import RATES, sections
 from monoreg.experiments.reporting.swept import sweeps
-from monoreg.experiments.running.store import Run, Store
+from monoreg.experiments.storing.record import Run
+from monoreg.experiments.storing.store import Store
 
 
 def run(method, seed, score, **settings):
@@ -18,19 +19,16 @@ def run(method, seed, score, **settings):
         section, name = key.split("__")
         config[section][name] = value
     overrides = [f"{key.replace('__', '.')}={value}" for key, value in settings.items()]
-    setting = "".join([method, *overrides])
     labels = {"data": "a&b", "method": method, "seed": seed, "model": "mlp", "penalty": "none"}
     metrics = {"metric": "rmse", "test": score, "status": "unknown", "parameters": 1, "seconds": 1}
     metrics |= dict.fromkeys(RATES, 0.1)
-    details = {"curves": [], "worst": [], "verdict": ""}
-    return Run(
-        f"{setting}{seed}", setting, "", labels, overrides, config, True, 0, metrics, details
-    )
+    details = {"curves": [], "not_drawn": [], "worst": [], "verdict": ""}
+    return Run("", "", labels, overrides, config, True, {}, 0, metrics, details).with_new_name()
 
 
 def stored(*runs):
     store = Store(Path("outputs"))
-    store.claim()
+    store.claim([])
     for each in runs:
         store.write(each)
 
@@ -73,9 +71,9 @@ def test_old_figures_go_and_other_files_stay(monoreg_cli):
     monoreg_cli("report")
     assert len(list(Path("outputs/report").glob("*by-penalty-weight.svg"))) == 1
     Path("outputs/report/mine.svg").touch()
-    Path("outputs/runs/mixup0/run.json").unlink()
+    next(Path("outputs/runs").glob("*/run.json")).unlink()
     monoreg_cli("report")
     assert [path.name for path in Path("outputs/report").glob("*.svg")] == ["mine.svg"]
     Path("outputs/report/results.tex").write_text("mine")
-    assert "not monoreg's" in monoreg_cli("report")[2]
+    assert "did not write it" in monoreg_cli("report")[2]
     assert Path("outputs/report/results.tex").read_text() == "mine"

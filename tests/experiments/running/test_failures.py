@@ -49,6 +49,7 @@ def test_a_run_with_a_truncated_file_is_trained_again(monoreg_cli, name):
     status, _, err = monoreg_cli(*TRAIN)
     assert status == 0
     assert "damaged" in err
+    assert list(path.parent.glob("model.safetensors.kept-*"))
     again = load_file("outputs/model.safetensors")
     assert all(again[key].equal(value) for key, value in weights.items())
 

@@ -117,11 +117,11 @@ def test_a_missing_launcher_says_what_to_install(monoreg_cli, monkeypatch):
     assert "'.[submitit]'" in err
 
 
-@pytest.mark.parametrize(("change", "message"), [('"format": 3', "newer monoreg"), ("", "damaged")])
+@pytest.mark.parametrize(("change", "message"), [('"format": 4', "newer monoreg"), ("", "damaged")])
 def test_an_unreadable_record_is_named(monoreg_cli, change, message):
     monoreg_cli("train", "-m", "method=unconstrained", "trainer.max_steps=1", *QUICK)
     (record,) = Path("outputs").glob("runs/*/run.json")
-    record.write_text(record.read_text().replace('"format": 2', change))
+    record.write_text(record.read_text().replace('"format": 3', change))
     status, _, err = monoreg_cli("report")
     assert status == 2
     assert message in err

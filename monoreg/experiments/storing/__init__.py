@@ -1,0 +1,1 @@
+"""What an `output_dir` holds: the record of each run, its files, and the reports."""
