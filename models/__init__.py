@@ -21,9 +21,7 @@ from monoreg.models.steered.ensemble import SteeredEnsemble
 from monoreg.models.trees.boosted import BoostedTrees
 from monoreg.models.vision.cnn import ConvClassifier
 from monoreg.models.vision.vae import ConvVAE
-from monoreg.moved import moved_modules
 
-__getattr__ = moved_modules(__name__)
 __all__ = [
     "MLP",
     "Assembled",

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import subprocess
 import sys
 import tomllib
@@ -16,18 +17,17 @@ SOURCES = {
 }
 
 # Each imports only from those before it.
-_ORDER = """errors arguments atomic moved torch_private spec probing layers constrained graph
-    encoding data penalties checks public training models.assembled models.fitting models.explain
-    models.neural models.lattice models.steered models.trees models.vision models.estimators
-    models.report models.persistence models experiments cli __main__"""
+_ORDER = """errors arguments atomic torch_private spec probing layers constrained graph schema
+    encoding data ir frontends backends penalties checks training repairing public reporting
+    models.assembled models.fitting models.explain models.neural models.lattice models.steered
+    models.trees models.vision models.estimators models.report models.persistence models
+    experiments cli __main__"""
 ORDER = _ORDER.split()
 RUN_LIBRARIES = ("hydra", "omegaconf", "wandb")
 
 
 def imported(path):
-    tree = ast.parse(path.read_text())
-    run = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CHECKING")]
-    for node in (each for top in run for each in ast.walk(top)):
+    for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -50,8 +50,23 @@ def test_imports_run_one_way():
         or (name.startswith("monoreg.") and ORDER.index(folder(name)) > ORDER.index(folder(module)))
         or (name.startswith(RUN_LIBRARIES) and folder(module) not in ("experiments", "cli"))
     ]
-    # The released path of the program's entry point is the one exception.
-    assert {module for module, _ in wrong} == {"monoreg.experiments.cli"}, wrong
+    assert not wrong
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports inside functions, and those that only the type checker reads, count too."""
+    modules = {module.removesuffix(".__init__"): path for path, module in SOURCES.items()}
+
+    def defining_module(name):
+        while name and name not in modules:
+            name = name.rpartition(".")[0]
+        return name
+
+    needs = {
+        module: {defining_module(name) for name in imported(path)} - {"", module}
+        for module, path in modules.items()
+    }
+    graphlib.TopologicalSorter(needs).prepare()  # Its CycleError names the files.
 
 
 def test_every_folder_has_a_place_in_the_order_and_about_a_dozen_files():
