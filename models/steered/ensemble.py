@@ -1,44 +1,43 @@
 """The default model for tables: small networks that each steer a monotone head, averaged."""
 
-import math
-from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from monoreg.arguments import check_integer, check_number
-from monoreg.constrained.head import Head, affine
-from monoreg.constrained.terms import guarantee_of
+from monoreg.constrained.format_2 import upgrade_ensemble_state
+from monoreg.constrained.terms import Term, guarantee_of, terms_for
 from monoreg.models.assembled import Assembled
-from monoreg.models.fitting.learner import FitContext, Learner
-from monoreg.models.steered.features import Features, layout_for
-from monoreg.models.steered.scales import Factors
-from monoreg.models.steered.training import DEFAULT_TRAINER, RARE, information, train
+from monoreg.models.fitting.learner import FitContext, FitResult, Learner
+from monoreg.models.fitting.paths import FirstLayer
+from monoreg.models.fitting.rare_events import effective_sample_fraction, has_rare_events
+from monoreg.models.steered.features import FeatureLayout, layout_for
+from monoreg.models.steered.network import MemberNetworks
+from monoreg.models.steered.settings import DEFAULT_TRAINER, SETTINGS, ensemble_size
+from monoreg.models.steered.training import CHUNK_ROWS, out_of_fold_outputs, train_members
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
 from monoreg.spec.guarantee import Guarantee
 from monoreg.training import Trainer
 from monoreg.training.seeding import seeded
 
-_SAMPLE_ROWS = 30_000
-_CHUNK_ROWS = 1024  # All members' units for this many rows stay in the processor's cache.
-# Members and their width. With many rows, fewer and wider ones make better use of the time.
-_SMALL, _LARGE, _MANY_ROWS = (8, 48), (3, 96), 40_000
+_ROWS_WITHOUT_DATA = 1000  # Uniform points, which place the ramps about evenly.
 
 
 class SteeredEnsemble(Assembled, Learner):
     """The mean of `members` networks, each a free MLP that steers a head as in `Constrained`.
 
-    Maps (batch, features) to (batch, outputs), and obeys `constraints` for all weights and inputs.
-    Numbers enter as ramps between quantiles, and levels as indicators. As an estimator's `model`,
-    each member holds out its own fold of the rows. The folds decide when training stops, and scale
-    down the columns and layers that only fit noise.
+    Maps (batch, features) to (batch, outputs), and keeps the directions, `convex` and `concave` of
+    `constraints` for all weights and inputs. Numbers enter as ramps between quantiles, and levels
+    as indicators. As an estimator's `model`, each member holds out its own fold of the rows. The
+    folds decide when training stops, and scale down the columns and layers that only fit noise.
 
     Args:
         data: Training rows, which place the ramps.
-        members, width, head: The number of networks, and the units in a free and a monotone layer.
-            By default 8 members of width 48, or 3 of width 96 from 40,000 training rows on.
+        members, width: The number of networks, and the units in each of their free layers. None
+            means 8 members of width 48, or 3 of width 96 from 40,000 training rows on.
+        head: The units in each monotone layer.
         dropout: Of the first free layer, for a target that is all noise. It falls with the loss.
         shrinkage: A factor on the weight decay.
         layout: The sizes that were read from `data`. Only saved models need it.
@@ -68,125 +67,116 @@ class SteeredEnsemble(Assembled, Learner):
         head: int = 24,
         dropout: float = 0.4,
         shrinkage: float = 1.0,
-        layout: Mapping[str, Any] | None = None,
+        layout: FeatureLayout | None = None,
     ) -> None:
-        directions = constraints.directions(domain, model="SteeredEnsemble")
+        terms = _terms(constraints, domain)
         sample = None if data is None else domain.rows(data, "the data").detach().cpu()
         if layout is None:
-            sample = domain.uniform(1000) if sample is None else sample
-            layout = layout_for(sample, len(sample), directions, {}, ())
-        usual = _LARGE if layout["rows"] >= _MANY_ROWS else _SMALL
-        members, width = (
-            usual[0] if members is None else members,
-            usual[1] if width is None else width,
-        )
+            sample = domain.uniform(_ROWS_WITHOUT_DATA).cpu() if sample is None else sample
+            constrained = {term.column for term in terms}
+            layout = layout_for(sample, len(sample), constrained, level_counts={})
+        usual_members, usual_width = ensemble_size(layout["rows"])
+        sizes = {
+            "outputs": check_integer("outputs", outputs),
+            "members": usual_members if members is None else check_integer("members", members),
+            "width": usual_width if width is None else check_integer("width", width),
+            "head": check_integer("head", head, 2),
+        }
         super().__init__(
             constraints=constraints,
             domain=domain,
-            outputs=check_integer("outputs", outputs),
-            members=check_integer("members", members),
-            width=check_integer("width", width),
-            head=check_integer("head", head, 2),
+            **sizes,
             dropout=check_number("dropout", dropout, zero=True, below=1),
             shrinkage=check_number("shrinkage", shrinkage, zero=True),
             layout=layout,
         )
-        self.features = Features(directions, layout)
-        if sample is not None:
-            self.features.place(sample)
-        groups, free = self.features.groups(), self.features.free_width
-        is_detail = groups % 2 == 1
-
-        def uniform(rows: int, columns: int, limit: Tensor | float) -> nn.Parameter:
-            return nn.Parameter((2 * torch.rand(members, rows, columns) - 1) * limit)
-
-        self.head = Head(self.features.constrained, head, outputs, members)
-        columns = max(1, len((groups[:free] // 2).unique()))
-        start = torch.where(is_detail[:free], 0.15, 1.5) / math.sqrt(columns)
-        self.first, self.first_bias = uniform(width, free, start), uniform(width, 1, 0.3)
-        self.second, self.second_bias = uniform(width, width, width**-0.5), uniform(width, 1, 0.01)
-        steering = self.head.steering_width
-        self.steer = uniform(steering, width, 0.5 * width**-0.5)
-        self.steer_bias = uniform(steering, 1, 0.5 * (torch.arange(steering) < 3 * head)[:, None])
-        self.free_linear = uniform(outputs, free, 0.0)
-        self.constrained_linear = nn.Parameter(
-            torch.full((members, outputs, self.features.constrained.width), 1e-8)
-        )
+        with torch.device("cpu"):  # where the sample is, and NumPy places the ramps
+            self.networks = MemberNetworks(terms, layout, **sizes)
+            if sample is not None:
+                self.networks.features.place(sample)
+        self.to(torch.get_default_device())
+        self.register_load_state_dict_pre_hook(_prepare_state)
 
     @classmethod
-    def learn(cls, context: FitContext, **options: Any) -> Self:
-        sample, inputs, worth = context.sample(), context.inputs, information(context)
-        if len(sample) > _SAMPLE_ROWS:
-            generator = torch.Generator().manual_seed(context.seed)
-            sample = sample[torch.randperm(len(sample), generator=generator)[:_SAMPLE_ROWS]]
-        layout = layout_for(
-            sample,
-            round(len(context.train.y) * worth),
-            context.constraints.directions(context.domain),
-            unseen={j: int(each.high) for j, each in enumerate(inputs) if each.kind == "code"},
-            effects=[j for j, each in enumerate(inputs) if each.kind == "effect"],
-            rare=worth < RARE,
+    def learn(cls, context: FitContext, **options: Any) -> FitResult:
+        # Everything is prepared on the CPU, and the trainer moves the model to its device.
+        with torch.device("cpu"):
+            sample = _placement_sample(context)
+            layout = _layout(context, sample)
+            options |= {"data": sample, "outputs": context.objective.width, "layout": layout}
+            with seeded(context.seed):
+                model = cls(context.constraints, context.domain, **options).cpu()
+        dropout, shrinkage = model.architecture["dropout"], model.architecture["shrinkage"]
+        best_step, folds = train_members(model.networks, context, sample, dropout, shrinkage)
+
+        training_folds, validation_folds = folds.fold.tensor_split([len(context.train.y)])
+        of_validation = of_training = None
+        if len(validation_folds):  # The validation rows were pooled with the rest.
+            x = context.validation.x
+            of_validation = out_of_fold_outputs(model.networks, x, validation_folds)
+        if context.objective.quantiles and folds.held_out is not None:
+            of_training = out_of_fold_outputs(model.networks, context.train.x, training_folds)
+        return FitResult(
+            model.eval(),
+            held_out_outputs=of_validation,
+            best_step=best_step,
+            out_of_fold_outputs=of_training,
         )
-        options |= {"data": sample, "outputs": context.objective.width, "layout": layout}
-        with seeded(context.seed):
-            network = cls(context.constraints, context.domain, **options)
-        train(network, context, sample)
-        return network
 
     def forward(self, x: Tensor) -> Tensor:
-        if not torch.compiler.is_compiling() and len(x) > _CHUNK_ROWS:
-            return torch.cat([self.forward(chunk) for chunk in x.split(_CHUNK_ROWS)])
-        return self.each_member(self.features(x.T).to(self.first.dtype)).mean(0).T
+        if not torch.compiler.is_compiling() and len(x) > CHUNK_ROWS:
+            return torch.cat([self.forward(chunk) for chunk in x.split(CHUNK_ROWS)])
+        networks = self.networks
+        return networks(networks.features(x.T).to(networks.free_linear.dtype)).mean(0).T
 
-    def each_member(
-        self, features: Tensor, factors: Factors | None = None, dropout: Tensor | None = None
-    ) -> Tensor:
-        """(members, outputs, rows) from (features, rows), or from (members, features, rows).
-
-        Training gives `factors`, and `dropout` to multiply the first layer's units.
-        """
-        second: Tensor = self.second
-        steer: Tensor = self.steer
-        inputs = features
-        linear = torch.cat([self.free_linear, self.constrained_linear.abs()], 2)
-        if factors is not None:
-            second, steer = second * factors.second, steer * factors.steer
-            inputs, linear = features * factors.in_layers[:, None], linear * factors.in_linear
-        free, constrained = inputs.split([self.features.free_width, self.head.basis.width], -2)
-        units = affine(self.first_bias, self.first, free).relu_()
-        if dropout is not None:
-            units = units * dropout
-        units = torch.baddbmm(self.second_bias, second, units).relu_() + units
-        outputs = self.head(constrained, torch.baddbmm(self.steer_bias, steer, units))
-        return affine(outputs if factors is None else outputs * factors.head, linear, features)
-
-    @torch.no_grad()
-    def absorb(self, factors: Factors) -> None:
-        """Multiply the weights, so that the model no longer needs `factors`."""
-        free, head = self.features.free_width, self.head
-        for weight, factor in (
-            (self.first, factors.in_layers[:free]),
-            (head.weight[..., : head.basis.width], factors.in_layers[free:]),
-            (self.free_linear, factors.in_linear[:free]),
-            (self.constrained_linear, factors.in_linear[free:]),
-            (self.second, factors.second),
-            (self.steer, factors.steer),
-            (head.weight[..., -head.outputs :], factors.head),
-            (self.steer[:, -head.outputs :], factors.head),
-            (self.steer_bias[:, -head.outputs :], factors.head),
-        ):
-            weight.mul_(factor)
+    def first_layer(self) -> FirstLayer:
+        """The model cut at its first products, where `explain` updates one input at a time."""
+        networks = self.networks
+        return FirstLayer(
+            features=lambda x: networks.features(x.T).to(networks.free_linear.dtype).T,
+            source_input=networks.features.source_input(),
+            weight=networks.first_weights().flatten(0, 1).T,
+            rest=lambda sums: networks.after_first_weights(sums.T).mean(0).T,
+        )
 
     def guarantee(self) -> Guarantee:
         """What the audit may rely on. No weight can break it, but a foreign state dict could."""
-        terms = self.head.basis.terms
-        constrained = {term.column for term in terms}
-        free = torch.cat([self.features.free.columns, self.features.texts]).tolist()
-        sound = (
-            self.head.basis is self.features.constrained
-            and self.head.keeps_shapes()
+        features, head = self.networks.features, self.networks.head
+        constrained = {term.column for term in head.basis.terms}
+        free = torch.cat([features.free.piece_column, features.indicator_input]).tolist()
+        is_sound = (
+            head.basis is features.constrained
+            and head.keeps_shapes()
             and constrained.isdisjoint(free)
             and all(weight.isfinite().all() for weight in self.parameters())
         )
-        each = [terms if sound else ()] * self.head.outputs
-        return guarantee_of(each, self.architecture["domain"])
+        terms = head.basis.terms if is_sound else ()
+        return guarantee_of([terms] * head.outputs, self.architecture["domain"])
+
+
+def _terms(constraints: Constraints, domain: Domain) -> list[Term]:
+    return terms_for(constraints, domain, keeps=("convex", "concave"), model="SteeredEnsemble")
+
+
+def _placement_sample(context: FitContext) -> Tensor:
+    sample = context.sample()
+    if len(sample) <= SETTINGS.placement_rows:
+        return sample
+    generator = torch.Generator().manual_seed(context.seed)
+    return sample[torch.randperm(len(sample), generator=generator)[: SETTINGS.placement_rows]]
+
+
+def _layout(context: FitContext, sample: Tensor) -> FeatureLayout:
+    inputs = list(enumerate(context.inputs))
+    return layout_for(
+        sample,
+        round(len(context.train.y) * effective_sample_fraction(context)),
+        {term.column for term in _terms(context.constraints, context.domain)},
+        level_counts={column: int(each.high) for column, each in inputs if each.kind == "code"},
+        effects=[column for column, each in inputs if each.kind == "effect"],
+        rare_events=has_rare_events(context),
+    )
+
+
+def _prepare_state(model: SteeredEnsemble, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    upgrade_ensemble_state(state, prefix)

@@ -1,131 +1,170 @@
 """The fixed first layer of the default model: ramps for numbers and indicators for levels."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from monoreg.constrained.basis import Basis, keypoints_for
+from monoreg.constrained.basis import Basis
+from monoreg.constrained.placement import padded_keypoints, place_pieces
 from monoreg.constrained.terms import Term
+from monoreg.models.steered.settings import SETTINGS, ramps_per_number
 
-# Pieces grow with the root of the rows in a small table, and in proportion beyond that.
-_PIECES_PER_ROOT_ROW, _SMALL_TABLE, _ROWS_PER_PIECE = 0.35, 2500, 60
-_PIECES_PER_ROOT_ROW_IF_RARE = 0.9  # Rare events gather in thin tails, which few pieces miss.
-_FEWEST_PIECES, _MOST_PIECES = 8, 128
-_MOST_CONSTRAINED_PIECES, _MOST_EFFECT_PIECES = 24, 4
-_MOST_LEVELS, _FEWEST_LEVEL_ROWS = 64, 5
-# A table with more features than this gets fewer pieces and levels for each column.
-_MOST_FEATURES, _FEWEST_IN_WIDE_TABLE = 700, 4
+
+class FeatureLayout(TypedDict):
+    """How many features each input gets. Model files hold it.
+
+    Attributes:
+        rows: The effective number of training rows.
+        numbers: `[input, ramps]` for each number.
+        texts: `[input, indicators, first average code]` for each input of level codes. The
+            commonest levels have the lowest codes, and get the indicators. Codes from the last
+            entry on, an unseen level's among them, are scored as the average level.
+    """
+
+    rows: int
+    numbers: list[list[int]]
+    texts: list[list[int]]
 
 
 class Features(nn.Module):
-    """Maps (inputs, rows) to (`width`, rows): `free_width` free features, then constrained ones.
+    """Expands each input into several features: (inputs, rows) -> (`width`, rows).
+
+    The first `free_width` features are those of the free numbers and then the indicators. The
+    rest are those of the constrained numbers.
 
     Args:
-        layout: `[input, pieces]` under "numbers", and `[input, levels, unseen code]` under "texts".
-            The commonest levels have the lowest codes, and get the indicators.
+        terms: Those of the constrained inputs.
     """
 
-    texts: Tensor
-    levels: Tensor
-    unseen: Tensor
+    indicator_input: Tensor
+    indicator_code: Tensor
+    first_average_code: Tensor
     shares: Tensor
 
-    def __init__(self, directions: Sequence[int], layout: Mapping[str, Any]) -> None:
+    def __init__(self, terms: Sequence[Term], layout: FeatureLayout) -> None:
         super().__init__()
-        self.free, self.constrained = (
-            Basis(
-                [Term(j, directions[j] or 1) for j, _ in numbers], [count for _, count in numbers]
-            )
-            for numbers in (
-                [each for each in layout["numbers"] if bool(directions[each[0]]) == constrained]
-                for constrained in (False, True)
-            )
-        )
-        indicators = [(j, k, unseen) for j, count, unseen in layout["texts"] for k in range(count)]
-        if any(directions[j] for j, _, _ in indicators):
+        ramps = dict(map(tuple, layout["numbers"]))  # type: ignore[arg-type]
+        constrained = {term.column for term in terms}
+        free = [column for column in ramps if column not in constrained]
+        self.free = Basis([Term(column, 1) for column in free], [ramps[column] for column in free])
+        self.constrained = Basis(terms, [ramps[term.column] for term in terms])
+
+        indicators = [
+            (column, code, first_average)
+            for column, count, first_average in layout["texts"]
+            for code in range(count)
+        ]
+        if any(column in constrained for column, _, _ in indicators):
             raise ValueError("a constrained input cannot have indicators")
-        texts, levels, unseen = torch.tensor(indicators, dtype=torch.int64).reshape(-1, 3).T
-        self.register_buffer("texts", texts.clone(), persistent=False)
-        self.register_buffer("levels", levels[:, None].float(), persistent=False)
-        self.register_buffer("unseen", unseen[:, None].float(), persistent=False)
+        columns, codes, first_average = torch.tensor(indicators, dtype=torch.int64).view(-1, 3).T
+        self.register_buffer("indicator_input", columns.clone(), persistent=False)
+        self.register_buffer("indicator_code", codes[:, None].float(), persistent=False)
+        self.register_buffer("first_average_code", first_average[:, None].float(), persistent=False)
         self.register_buffer("shares", torch.zeros(len(indicators), 1))
         self.free_width = self.free.width + len(indicators)
         self.width = self.free_width + self.constrained.width
 
     def forward(self, x: Tensor) -> Tensor:
         parts = [self.free(x)] if self.free.width else []
-        if len(self.texts):
-            codes = x.index_select(0, self.texts)
-            # Centred, so that an unseen level, which sets none, counts as the average one.
-            parts.append((codes == self.levels).to(x.dtype) - self.shares * (codes < self.unseen))
+        if len(self.indicator_input):
+            codes = x.index_select(0, self.indicator_input)
+            # Centred, so that a level whose features are all 0 counts as the average one.
+            centre = self.shares * (codes < self.first_average_code)
+            parts.append((codes == self.indicator_code).to(x.dtype) - centre)
         return torch.cat([*parts, self.constrained(x)])
 
     def place(self, sample: Tensor) -> None:
         """Put the ramps at the quantiles of training rows (n, inputs), and centre on those rows."""
         rows = sample.double().numpy()
         for basis in (self.free, self.constrained):
-            points = []
-            for term, count in zip(basis.terms, basis.counts, strict=True):
-                found = keypoints_for(rows[:, term.column], count)
-                points.append(np.pad(found, (0, count + 1 - len(found)), mode="edge"))
-            basis.place(points, rows)
-        self.shares.copy_((sample.T[self.texts] == self.levels).float().mean(1, keepdim=True))
+            keypoints = [
+                padded_keypoints(rows[:, term.column], count + 1)
+                for term, count in zip(basis.terms, basis.counts, strict=True)
+            ]
+            place_pieces(basis, keypoints, rows)
+        is_set = sample.T[self.indicator_input] == self.indicator_code
+        self.shares.copy_(is_set.float().mean(1, keepdim=True))
 
-    def groups(self) -> Tensor:
-        """For each feature, twice its input, plus 1 if it is one of many ramps or indicators."""
+    def source_input(self) -> Tensor:
+        """For each feature, the input that it depends on."""
+        sources = self.free.source_column(), self.indicator_input, self.constrained.source_column()
+        return torch.cat(sources)
 
-        def of(basis: Basis) -> Tensor:
-            inputs = torch.tensor([term.column for term in basis.terms], dtype=torch.int64)
-            is_piece = torch.arange(basis.width) >= basis.totals
-            several = torch.tensor(basis.counts)[basis.owners] > 1
-            return 2 * inputs[basis.owners] + (is_piece & several)
-
-        indicators = 2 * self.texts + (self.texts.bincount()[self.texts] > 1)
-        return torch.cat([of(self.free), indicators, of(self.constrained)])
+    def is_piece(self) -> Tensor:
+        """For each feature, whether it is one of many ramps or indicators of its input."""
+        has_siblings = self.indicator_input.bincount()[self.indicator_input] > 1
+        return torch.cat([self.free.is_piece(), has_siblings, self.constrained.is_piece()])
 
     def is_ramp(self) -> Tensor:
-        """Which features are one of a number's many ramps."""
-        is_ramp = self.groups() % 2 == 1
+        """For each feature, whether it is one of a number's many ramps."""
+        is_ramp = self.is_piece()
         is_ramp[self.free.width : self.free_width] = False
         return is_ramp
 
 
 def layout_for(
     sample: Tensor,
-    rows: int,
-    directions: Sequence[int],
-    unseen: Mapping[int, int],
-    effects: Collection[int],
-    rare: bool = False,
-) -> dict[str, Any]:
-    """How many ramps or indicators each input gets, from a `sample` of that many training `rows`.
+    effective_rows: int,
+    constrained: Collection[int],
+    *,
+    level_counts: Mapping[int, int],
+    effects: Collection[int] = (),
+    rare_events: bool = False,
+) -> FeatureLayout:
+    """Decide how many ramps or indicators each input gets, from a `sample` of the training rows.
 
-    `unseen` gives, for each input that holds level codes, the code of an unseen level. `rare` says
-    that the target counts rare events.
+    Args:
+        constrained: The inputs that have a constraint.
+        level_counts: For each input of level codes, its number of levels. That number is also the
+            code of an unseen level.
+        effects: The inputs that hold a level's mean target.
     """
-    per_root_row = _PIECES_PER_ROOT_ROW_IF_RARE if rare else _PIECES_PER_ROOT_ROW
-    supported = max(per_root_row * rows**0.5, (rows - _SMALL_TABLE) / _ROWS_PER_PIECE)
-    pieces = int(np.clip(supported, _FEWEST_PIECES, _MOST_PIECES))
-    wanted = []
-    for j, values in enumerate(sample.T.numpy()):
-        if j in unseen:
-            counts = np.bincount(values.astype(int), minlength=unseen[j])[: unseen[j]]
-            common = (counts * rows / len(values) >= min(_FEWEST_LEVEL_ROWS, rows / 40)).sum()
-            wanted.append(1 if unseen[j] == 2 else min(int(common), _MOST_LEVELS))
-        else:
-            most = _MOST_CONSTRAINED_PIECES if directions[j] else pieces
-            most = _MOST_EFFECT_PIECES if j in effects else min(most, pieces)
-            # A constrained input keeps a piece even if it is constant, so that it is proved.
-            wanted.append(max(min(most, len(np.unique(values)) - 1), abs(directions[j])))
+    most_ramps = ramps_per_number(effective_rows, rare_events)
+    enough_rows = min(SETTINGS.rows_per_indicator, SETTINGS.share_per_indicator * effective_rows)
+    wanted, level_rows = [], {}
+    for column, values in enumerate(sample.T.numpy()):
+        if column in level_counts:
+            counts = np.bincount(values.astype(int), minlength=level_counts[column])
+            level_rows[column] = counts[: level_counts[column]] * effective_rows / len(values)
+            common = int((level_rows[column] >= enough_rows).sum())
+            is_binary = level_counts[column] == 2  # One indicator tells the two levels apart.
+            wanted.append(1 if is_binary else min(common, SETTINGS.most_indicators))
+            continue
+        ramps = min(most_ramps, len(np.unique(values)) - 1)
+        if column in effects:
+            ramps = min(ramps, SETTINGS.most_effect_ramps)
+        if column in constrained:
+            # It keeps a ramp even if it is constant, so that its constraint is proved.
+            ramps = max(min(ramps, SETTINGS.most_constrained_ramps), 1)
+        wanted.append(ramps)
+
+    layout: FeatureLayout = {"rows": effective_rows, "numbers": [], "texts": []}
+    for column, count in enumerate(_within_budget(wanted)):
+        if count and column in level_rows:
+            first_average = _first_average_code(level_rows[column], count, enough_rows)
+            layout["texts"].append([column, count, first_average])
+        elif count:
+            layout["numbers"].append([column, count])
+    return layout
+
+
+def _within_budget(wanted: list[int]) -> list[int]:
+    """Lower the largest numbers of features until the table has no more than it may."""
     limit = max(wanted)
-    while limit > _FEWEST_IN_WIDE_TABLE and np.minimum(wanted, limit).sum() > _MOST_FEATURES:
+    while (
+        limit > SETTINGS.fewest_features_per_input
+        and np.minimum(wanted, limit).sum() > SETTINGS.most_features
+    ):
         limit -= 1
-    sizes = [(j, min(count, limit)) for j, count in enumerate(wanted) if count]
-    return {
-        "rows": rows,
-        "numbers": [[j, count] for j, count in sizes if j not in unseen],
-        "texts": [[j, count, unseen[j]] for j, count in sizes if j in unseen],
-    }
+    return [min(count, limit) for count in wanted]
+
+
+def _first_average_code(level_rows: np.ndarray, indicators: int, enough_rows: float) -> int:
+    """Levels without an indicator share an effect, but only if they have the rows to learn it."""
+    others = level_rows[indicators:]
+    if len(others) > 1:
+        enough_rows *= SETTINGS.indicators_per_shared_effect
+    return len(level_rows) if others.sum() >= enough_rows else indicators

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from monoreg.models.fitting.learner import FitContext, Rows
-
-_FEWEST_FOLDS = 8
-_MOST_HELD = 10_000  # A member is judged on at most this many rows of its fold.
+from monoreg.models.fitting.learner import EncodedRows, FitContext
+from monoreg.models.steered.settings import SETTINGS
 
 
 @dataclass(frozen=True)
@@ -16,34 +14,37 @@ class Folds:
     """All the rows to train on, of which member `fold[i]` leaves out row `i`.
 
     Attributes:
-        held: Rows of each member's fold, as (members, n, ...). Padding has a weight of 0.
+        held_out: Rows of each member's fold, as (members, n, ...). Padding has a weight of 0.
             None for a table that is too small to spare rows.
     """
 
-    rows: Rows
+    rows: EncodedRows
     fold: Tensor
-    held: Rows | None
+    held_out: EncodedRows | None
 
     @classmethod
     def of(cls, context: FitContext, members: int) -> "Folds":
         """Validation rows that the user chose stay out. Others come last, each in some fold."""
-        rows, groups, given = context.train, context.groups, len(context.train.y)
+        rows, groups, training_rows = context.train, context.groups, len(context.train.y)
         if context.validation is context.train:
-            return cls(rows, torch.full((given,), members), None)
+            return cls(rows, torch.full((training_rows,), members, device="cpu"), None)
         if not context.validation_given:
-            rows = Rows(*map(torch.cat, zip(rows, context.validation, strict=True)))
+            rows = EncodedRows(*map(torch.cat, zip(rows, context.validation, strict=True)))
             if groups is not None and context.validation_groups is not None:
                 groups = torch.cat([groups, context.validation_groups])
+
         generator = torch.Generator().manual_seed(context.seed)
-        order = torch.randperm(len(rows.y), generator=generator)
-        count = max(members, _FEWEST_FOLDS)
+        shuffled = torch.randperm(len(rows.y), generator=generator, device="cpu")
+        folds = max(members, SETTINGS.fewest_folds)
         if groups is None:  # Dealt out in the order of their targets, so that the folds are alike.
-            fold = order[rows.y[order].argsort(stable=True)].argsort() % count
+            fold = shuffled[rows.y[shuffled].argsort(stable=True)].argsort() % folds
         else:
-            numbers = groups.unique(return_inverse=True)[1]
-            fold = torch.randperm(int(numbers.max()) + 1, generator=generator)[numbers] % count
-        fold[given:] %= members
-        own = [order[fold[order] == member][:_MOST_HELD] for member in range(members)]
-        index = torch.nn.utils.rnn.pad_sequence(own, batch_first=True, padding_value=-1)
-        held = Rows(rows.x[index], rows.y[index], rows.weight[index] * (index >= 0))
-        return cls(rows, fold, held if held.weight.sum() > 0 else None)
+            distinct, group = groups.unique(return_inverse=True)
+            fold = torch.randperm(len(distinct), generator=generator, device="cpu")[group] % folds
+        fold[training_rows:] %= members  # so that some member has not seen each validation row
+
+        of_each = [shuffled[fold[shuffled] == member] for member in range(members)]
+        index = torch.nn.utils.rnn.pad_sequence(of_each, batch_first=True, padding_value=-1)
+        index = index[:, : SETTINGS.most_held_out_rows]
+        held_out = EncodedRows(rows.x[index], rows.y[index], rows.weight[index] * (index >= 0))
+        return cls(rows, fold, held_out if held_out.weight.sum() > 0 else None)

@@ -7,18 +7,24 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
-_ITERATIONS = 3
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Muon's quintic, which lifts small values quickly
+_ITERATIONS = 3  # Muon takes 5, for far larger matrices. Each costs three products.
 _ADAM_SIZE = 0.2  # The typical size of an entry of Adam's update, so that one rate serves both.
+_BETAS = (0.9, 0.98)  # A fit can be 500 steps, too few for Adam's usual memory of 1,000.
+_ADAM_EPS = 1e-9  # The loss is a mean over members too, so gradients are smaller than usual.
+_SMALLEST_NORM = 1e-12  # keeps a gradient of 0 from giving NaN
 
 
 class Muon(torch.optim.Optimizer):
-    """Groups marked "orthogonal" hold (members, outputs, inputs), and move by their momentum with
-    its singular values set near 1. Every direction is then learned at the same speed."""
+    """Learns every direction of a weight matrix at the same speed.
+
+    A group that is marked "orthogonal" holds weights of shape (members, outputs, inputs). Each
+    matrix moves by its momentum, with the singular values set near 1. Other groups use AdamW.
+    """
 
     def __init__(self, groups: Iterable[dict[str, Any]], lr: float, weight_decay: float) -> None:
-        defaults = {"betas": (0.9, 0.98), "orthogonal": False}
-        super().__init__(groups, defaults | {"lr": lr, "weight_decay": weight_decay})
+        defaults = {"lr": lr, "weight_decay": weight_decay, "betas": _BETAS, "orthogonal": False}
+        super().__init__(groups, defaults)
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -30,39 +36,45 @@ class Muon(torch.optim.Optimizer):
                     self.state[weight].update(mean=mean, square=square, step=weight.new_zeros(()))
             if group["orthogonal"]:
                 for weight in weights:
-                    self._orthogonal_step(weight, group)
+                    self._orthogonal_step(weight, weight.grad, group)
             elif weights:
-                self._adam_step(weights, group)
+                self._adam_step(weights, [weight.grad for weight in weights], group)
 
-    def _orthogonal_step(self, weight: Any, group: dict[str, Any]) -> None:
+    def _orthogonal_step(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
         lr, beta = group["lr"], group["betas"][0]
-        momentum = self.state[weight]["mean"].lerp_(weight.grad, 1 - beta)
-        update = _orthogonal(weight.grad.lerp(momentum, beta))
+        momentum = self.state[weight]["mean"].lerp_(gradient, 1 - beta)
+        update = _orthogonalised(gradient.lerp(momentum, beta))  # Nesterov's look ahead
         size = _ADAM_SIZE * max(weight.shape[1:]) ** 0.5
         weight.mul_(1 - lr * group["weight_decay"]).add_(update, alpha=-lr * size)
 
-    def _adam_step(self, weights: list[Any], group: dict[str, Any]) -> None:
-        means, squares, steps = (
-            [self.state[each][name] for each in weights] for name in ("mean", "square", "step")
-        )
+    def _adam_step(
+        self, weights: list[Tensor], gradients: list[Tensor], group: dict[str, Any]
+    ) -> None:
+        states = [self.state[weight] for weight in weights]
         adamw(
-            *(weights, [each.grad for each in weights], means, squares, [], steps),
+            weights,
+            gradients,
+            exp_avgs=[state["mean"] for state in states],
+            exp_avg_sqs=[state["square"] for state in states],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for state in states],
             fused=True,
             amsgrad=False,
             beta1=group["betas"][0],
             beta2=group["betas"][1],
             lr=group["lr"],
             weight_decay=group["weight_decay"],
-            eps=1e-9,
+            eps=_ADAM_EPS,
             maximize=False,
         )
 
 
-def _orthogonal(matrices: Tensor) -> Tensor:
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """The matrices with their singular values moved near 1, by Newton-Schulz iteration."""
     if matrices.shape[1] > matrices.shape[2]:
-        return _orthogonal(matrices.mT).mT
+        return _orthogonalised(matrices.mT).mT
     a, b, c = _NEWTON_SCHULZ
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + _SMALLEST_NORM)
     for _ in range(_ITERATIONS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)

@@ -6,50 +6,62 @@ import torch
 from torch import Tensor, nn
 
 from monoreg.models.steered.features import Features
+from monoreg.models.steered.settings import SETTINGS
 
-_LINEAR = 0.3  # The linear term learns more slowly than the layers.
-_LEAST_LOG = -5.0
-_MOST_CELLS = 40_000_000
+_MOST_CELLS = 40_000_000  # of features at once, which is 160 MB
 
 
 class Factors(NamedTuple):
-    """Positive numbers: one for each feature on its two paths, and one for each of three layers."""
+    """Positive numbers that multiply parts of every member.
 
-    in_layers: Tensor
-    in_linear: Tensor
-    second: Tensor
-    steer: Tensor
+    Attributes:
+        into_layers, into_linear_term: One for each feature, on each of its two paths.
+        residual, steering, head: One for the output of each of these.
+    """
+
+    into_layers: Tensor
+    into_linear_term: Tensor
+    residual: Tensor
+    steering: Tensor
     head: Tensor
 
 
 class Scales(nn.Module):
-    """The logs of the `Factors`. A column has one for its total, and one for its single pieces.
+    """Learns the `Factors`, so that what only fits noise is turned down.
+
+    It holds their logarithms, which start at 0 and never exceed it. An input has one scale for its
+    total and one for all its single ramps or indicators, so it can keep its trend and lose its
+    details.
 
     Args:
-        sample: Training rows. A ramp that few of them climb, as in a thin tail, gets more gain,
-            up to `most_gain`.
+        sample: Training rows. A ramp that few of them climb, as in a thin tail, gets more gain in
+            the linear term, up to `most_gain`.
     """
 
-    groups: Tensor
+    scale_of_feature: Tensor
     gain: Tensor
 
     def __init__(self, features: Features, sample: Tensor, most_gain: float) -> None:
         super().__init__()
-        groups = features.groups()
-        self.of_features = nn.Parameter(torch.zeros(2, 2 * sample.shape[1]))
+        paths, inputs = 2, sample.shape[1]
+        self.of_features = nn.Parameter(torch.zeros(paths, 2 * inputs))
         self.of_layers = nn.Parameter(torch.zeros(3))
+        position = 2 * features.source_input() + features.is_piece()
+        self.register_buffer("scale_of_feature", position, persistent=False)
+
         values = features(sample[:: 1 + len(sample) * features.width // _MOST_CELLS].T)
+        # This is 1 for a ramp that half of the rows have climbed, and less in a tail.
         balance = 2 * values.square().mean(1).sqrt() / (values.amax(1) - values.amin(1))
         gain = torch.where(features.is_ramp(), (1 / balance).nan_to_num(1).clamp(1, most_gain), 1)
-        self.register_buffer("groups", groups, persistent=False)
-        self.register_buffer("gain", torch.stack([torch.ones_like(gain), _LINEAR * gain]))
+        gains = torch.stack([torch.ones_like(gain), SETTINGS.linear_term_gain * gain])
+        self.register_buffer("gain", gains)
 
     def forward(self) -> Factors:
-        in_layers, in_linear = self.of_features.exp().index_select(1, self.groups) * self.gain
-        return Factors(in_layers, in_linear, *self.of_layers.exp())
+        of_features = self.of_features.exp().index_select(1, self.scale_of_feature) * self.gain
+        return Factors(*of_features, *self.of_layers.exp())
 
     @torch.no_grad()
     def project(self, drift: float) -> None:
         """Keeps the factors at most at their start, to which those of the features drift back."""
-        self.of_features.add_(drift).clamp_(_LEAST_LOG, 0)
-        self.of_layers.clamp_(_LEAST_LOG, 0)
+        self.of_features.add_(drift).clamp_(SETTINGS.least_log_scale, 0)
+        self.of_layers.clamp_(SETTINGS.least_log_scale, 0)

@@ -22,12 +22,13 @@ class Head(nn.Module):
     def __init__(self, basis: Basis, hidden: int, outputs: int, *members: int) -> None:
         super().__init__()
         self.basis, self.hidden, self.outputs = basis, hidden, outputs
+        self.units = hidden
         self.steering_width = 3 * hidden + outputs
         self.register_buffer("signs", self._signs(), persistent=False)
         # Each unit starts out reading one term, and little of the others.
         terms = max(1, len(basis.terms))
-        own = basis.owners == torch.randint(terms, (*members, hidden, 1))
-        pieces = torch.tensor(basis.counts)[basis.owners]
+        own = basis.source_term() == torch.randint(terms, (*members, hidden, 1))
+        pieces = torch.tensor(basis.counts)[basis.source_term()]
         size = torch.where(torch.arange(basis.width) < basis.totals, 1.0, 1 / pieces)
         limits = [
             torch.where(own, 1.0, 0.5 / terms) * size,
@@ -40,13 +41,16 @@ class Head(nn.Module):
 
     def forward(self, features: Tensor, steering: Tensor) -> Tensor:
         """Basis outputs and (*members, `steering_width`, rows) -> (*members, outputs, rows)."""
-        hidden, outputs = self.hidden, self.outputs
+        return self.after_first_weights(self.layer_weights()[0] @ features, steering)
+
+    def layer_weights(self) -> tuple[Tensor, ...]:
         weight = self.weight.abs() * self.signs
-        first, second, readout = weight.split_with_sizes([self.basis.width, hidden, outputs], -1)
-        bias, next_bias, gate, offset = steering.split_with_sizes(
-            [hidden, hidden, hidden, outputs], -2
-        )
-        units = affine(bias, first, features).relu_()
+        return weight.split_with_sizes([self.basis.width, self.hidden, self.outputs], -1)
+
+    def after_first_weights(self, sums: Tensor, steering: Tensor) -> Tensor:
+        _, second, readout = self.layer_weights()
+        bias, next_bias, gate, offset = steering.split([self.hidden] * 3 + [self.outputs], -2)
+        units = (sums + bias).relu_()
         units = affine(next_bias, second, units).relu_() + units
         return affine(offset, readout.mT, units * gate.sigmoid())
 
@@ -65,7 +69,7 @@ class Head(nn.Module):
         """For each weight +1 or -1, or 0 where a connection would break a curvature."""
         unit = torch.where(torch.arange(self.hidden) % 2 == 0, 1.0, -1.0)[:, None]
         curvatures = [{"convex": 1, "concave": -1}.get(t.form, 0) for t in self.basis.terms]
-        first = unit * (unit * torch.tensor(curvatures)[self.basis.owners] >= 0)
+        first = unit * (unit * torch.tensor(curvatures)[self.basis.source_term().cpu()] >= 0)
         is_curved = torch.where(unit > 0, 1 in curvatures, -1 in curvatures)
         second = unit * unit.T * ((unit == unit.T) | ~is_curved.T)
         return torch.cat([first, second, unit.expand(-1, self.outputs)], 1)

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from monoreg.arguments import check_integer
-from monoreg.constrained.basis import Basis, keypoints_for
+from monoreg.constrained.basis import Basis
 from monoreg.constrained.head import Head
-from monoreg.constrained.terms import Term, free_terms, guarantee_of, terms_for
+from monoreg.constrained.placement import padded_keypoints, place_pieces
+from monoreg.constrained.terms import CURVED, Term, free_terms, guarantee_of, terms_for
 from monoreg.errors import InputError
 from monoreg.spec.claims import AnyConstraints
 from monoreg.spec.constraints import Constraints
@@ -189,26 +190,26 @@ class Constrained(nn.Module):
         positions = {column: position for position, column in enumerate(self.columns)}
         placed = []
         for term in terms:
-            points = keypoints_for(sample[:, positions[term.column]], keypoints - 1)
-            if len(points) > 1:
-                points[[0, -1]] = self.domain.low[term.column], self.domain.high[term.column]
-            placed.append(np.pad(points, (0, keypoints - len(points)), mode="edge"))
+            points = padded_keypoints(sample[:, positions[term.column]], keypoints)
+            placed.append(points)
         terms = [term._replace(column=positions[term.column]) for term in terms]
         basis = Basis(terms, [keypoints - 1] * len(terms))
-        basis.place(placed, sample)
+        place_pieces(basis, placed, sample)
         return basis
 
 
 def _groups(constraints: Any, domain: Domain, outputs: int | None) -> list[tuple[list[Term], int]]:
     """The terms of each head, and its number of outputs."""
     if not isinstance(constraints, Mapping):
-        terms = terms_for(Constraints.combine(constraints), domain, "Constrained")
+        terms = terms_for(
+            Constraints.combine(constraints), domain, keeps=CURVED, model="Constrained"
+        )
         return [(terms, 1 if outputs is None else check_integer("outputs", outputs))]
     named = [check_integer("An output in constraints", output, 0) for output in constraints]
     least = max(named, default=0) + 1
     count = least if outputs is None else check_integer("outputs", outputs, least)
     each = (Constraints.combine(constraints.get(k, Constraints())) for k in range(count))
-    return [(terms_for(one, domain, "Constrained"), 1) for one in each]
+    return [(terms_for(one, domain, keeps=CURVED, model="Constrained"), 1) for one in each]
 
 
 def _sample(domain: Domain, data: Any, columns: tuple[int, ...]) -> np.ndarray:

@@ -1,39 +1,66 @@
 """From constraints to the encodings that keep them, and back."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import torch
 
 from monoreg.errors import InputError
-from monoreg.spec.constraints import DIRECTIONS, Constraints
+from monoreg.spec.constraints import DIRECTIONS, Constraints, constrained_columns, with_infinities
 from monoreg.spec.domain import Domain
 from monoreg.spec.guarantee import Guarantee
 
-_CURVED = ("convex", "concave", "valley", "peak")
+TermForm = Literal["ramps", "convex", "concave", "turning"]
+
+CURVED = ("convex", "concave", "valley", "peak")
 _CONFLICTS = (("convex", "concave"), ("valley", "peak"), ("convex", "peak"), ("concave", "valley"))
 
 
 class Term(NamedTuple):
-    """One encoding of one column.
+    """One encoding of one column, which the output never falls with.
 
-    `direction` is +1 for rising and -1 for falling. With the form "turning", that is the
-    direction after the turning point: +1 is a valley and -1 a peak.
+    A column that may go either way has two terms, one rising and one falling.
+
+    Attributes:
+        direction: +1 for rising and -1 for falling. With the form "turning", that is the
+            direction after the turning point: +1 is a valley and -1 a peak.
+        least_slope, most_slope: Limits on the size of the output's slope through this term.
     """
 
     column: int
     direction: int
-    form: Literal["ramps", "convex", "concave", "turning"] = "ramps"
+    form: TermForm = "ramps"
+    least_slope: float = 0.0
+    most_slope: float = math.inf
+
+    @property
+    def curvature(self) -> int:
+        """+1 if it is convex, -1 if it is concave, and otherwise 0."""
+        return {"convex": 1, "concave": -1}.get(self.form, 0)
+
+    @property
+    def open_side(self) -> int:
+        """+1 if its pieces are hinges that go on to the right, -1 to the left, 0 if ramps."""
+        return self.direction * self.curvature
+
+    @property
+    def limits_slope(self) -> bool:
+        """Whether it says more about the slope than its sign."""
+        return self.least_slope > 0 or self.most_slope < math.inf
 
 
-def terms_for(constraints: Constraints, domain: Domain, model: str) -> list[Term]:
-    """The terms of the constrained columns. Shapes that no term keeps are refused."""
-    directions = constraints.directions(domain, keeps=_CURVED, model=model)
-    having = {shape: set(constraints.columns(domain, shape)) for shape in _CURVED}
+def terms_for(
+    constraints: Constraints, domain: Domain, *, keeps: Collection[str], model: str
+) -> list[Term]:
+    """The terms of the columns that have a shape. One that `model` does not keep is refused."""
+    directions = constraints.directions(domain, keeps=keeps, model=model)
+    columns_with = {shape: set(constraints.columns(domain, shape)) for shape in CURVED}
+    slopes = _slope_limits(constraints, domain, directions)
     terms = []
-    for column, direction in enumerate(directions):
-        shapes = {shape for shape in _CURVED if column in having[shape]}
-        if direction:  # A monotone function is both a valley and a peak.
+    for column, (lowest, highest) in enumerate(slopes):
+        shapes = {shape for shape in CURVED if column in columns_with[shape]}
+        if lowest >= 0 or highest <= 0:  # A monotone function is both a valley and a peak.
             shapes -= {"valley", "peak"}
         for first, second in _CONFLICTS:
             if {first, second} <= shapes:
@@ -41,13 +68,8 @@ def terms_for(constraints: Constraints, domain: Domain, model: str) -> list[Term
                     f"{model} cannot keep both `{first}` and `{second}` along feature "
                     f"{domain.label(column)}. Keep it in one of the two lists."
                 )
-        if shapes & {"convex", "concave"}:
-            signs = [direction] if direction else [1, -1]
-            terms += [Term(column, s, "convex" if "convex" in shapes else "concave") for s in signs]
-        elif shapes:
-            terms.append(Term(column, 1 if "valley" in shapes else -1, "turning"))
-        elif direction:
-            terms.append(Term(column, direction))
+        if shapes or (lowest, highest) != (-math.inf, math.inf):
+            terms += _terms_of_column(column, shapes, lowest, highest)
     return terms
 
 
@@ -57,10 +79,10 @@ def free_terms(columns: Iterable[int]) -> list[Term]:
 
 
 def guarantee_of(terms: Sequence[Sequence[Term]], domain: Domain) -> Guarantee:
-    """What holds of outputs that each come from a `Head` over their own list of terms."""
-    signs, shapes = torch.full((len(terms), len(domain)), torch.nan), set()
-    for output, own in enumerate(terms):
-        for column, kinds in _kinds(own).items():
+    """The directions and curvatures of outputs that each come from their own list of terms."""
+    signs, shapes = torch.full((len(terms), len(domain)), torch.nan, device="cpu"), set()
+    for output, own_terms in enumerate(terms):
+        for column, kinds in _shapes_by_column(own_terms).items():
             for kind in kinds:
                 if kind in DIRECTIONS:
                     signs[output, column] = DIRECTIONS[kind]
@@ -69,13 +91,50 @@ def guarantee_of(terms: Sequence[Sequence[Term]], domain: Domain) -> Guarantee:
     return Guarantee(signs, frozenset(shapes), layout=domain.layout)
 
 
-def _kinds(terms: Sequence[Term]) -> dict[int, set[str]]:
+def _slope_limits(
+    constraints: Constraints, domain: Domain, directions: Sequence[int]
+) -> list[tuple[float, float]]:
+    """Each column's lowest and highest slope, by its direction and by `slopes`."""
+    of_direction = {1: (0.0, math.inf), -1: (-math.inf, 0.0), 0: (-math.inf, math.inf)}
+    limits = [of_direction[direction] for direction in directions]
+    for feature, given in constraints.slopes.items():
+        low, high = with_infinities(given)
+        for column in constrained_columns(domain, feature):
+            lowest, highest = max(limits[column][0], low), min(limits[column][1], high)
+            if lowest > highest:
+                raise InputError(
+                    f"No slope along feature {domain.label(column)} meets both its direction and "
+                    "all of its `slopes`. Widen one of them."
+                )
+            limits[column] = lowest, highest
+    return limits
+
+
+def _terms_of_column(column: int, shapes: set[str], lowest: float, highest: float) -> list[Term]:
+    form: TermForm = "ramps"
+    if "convex" in shapes:
+        form = "convex"
+    elif "concave" in shapes:
+        form = "concave"
+    elif shapes:
+        direction = 1 if "valley" in shapes else -1
+        return [Term(column, direction, "turning", most_slope=min(-lowest, highest))]
+    rising = Term(column, 1, form, max(lowest, 0.0), highest)
+    falling = Term(column, -1, form, max(-highest, 0.0), -lowest)
+    if lowest >= 0:
+        return [rising]
+    return [falling] if highest <= 0 else [rising, falling]
+
+
+def _shapes_by_column(terms: Sequence[Term]) -> dict[int, set[str]]:
     """For each column, the shapes that all of its terms have."""
-    kinds: dict[int, set[str]] = {}
-    for column, direction, form in terms:
-        if form == "turning":
-            own = set() if column in kinds else {"valley" if direction > 0 else "peak"}
+    shapes: dict[int, set[str]] = {}
+    for term in terms:
+        if term.form != "turning":
+            own = {"increasing" if term.direction > 0 else "decreasing", term.form} - {"ramps"}
+        elif term.column in shapes:  # A sum of valleys need not be one.
+            own = set()
         else:
-            own = {"increasing" if direction > 0 else "decreasing", form} - {"ramps"}
-        kinds[column] = kinds.get(column, own) & own
-    return kinds
+            own = {"valley" if term.direction > 0 else "peak"}
+        shapes[term.column] = shapes.get(term.column, own) & own
+    return shapes

@@ -1,4 +1,4 @@
-"""Where a calibrator's keypoints go."""
+"""Where the keypoints of a calibrator, or of the ramps of a monotone head, go."""
 
 import warnings
 from collections.abc import Iterable
@@ -13,17 +13,20 @@ from monoreg.errors import InputError
 NEGLIGIBLE_SHARE = 1e-3  # The lightest rows, up to this share of all weight, place no keypoint.
 
 
-def quantile_keypoints(column: Tensor, most: int, weights: Tensor | None = None) -> Tensor:
+def quantile_keypoints(
+    column: Tensor, most: int, weights: Tensor | None = None, *, row_share: float = 0.5
+) -> Tensor:
     """At most `most` distinct values of `column`, its finite extremes among them.
 
-    Half are quantiles of the rows, which follow the bulk. The rest are quantiles of the distinct
-    values, which still cover the tail when most rows are tied.
+    About `row_share` of them are quantiles of the rows, which follow the bulk. The rest are
+    quantiles of the distinct values, which still cover the tail when most rows are tied.
     """
     rows, mass = _sorted_rows(column, weights)
     distinct = np.unique(rows)
     if len(distinct) <= most:
         return torch.from_numpy(distinct) if len(distinct) else column.new_zeros(1)
-    ranks = np.linspace(0, len(rows) - 1, most // 2 + 1)
+    intervals = min(int(most * row_share), most - 1)
+    ranks = np.linspace(0, len(rows) - 1, intervals + 1)
     if mass is not None:
         centres = mass.cumsum() - mass / 2
         levels = np.linspace(centres[0], centres[-1], len(ranks))
@@ -41,7 +44,7 @@ def _sorted_rows(column: Tensor, weights: Tensor | None) -> tuple[np.ndarray, np
     rows = column[finite].numpy(force=True)
     if weights is None or not len(rows):
         return np.sort(rows), None
-    mass = weights[finite].double().numpy(force=True)
+    mass = weights[finite].numpy(force=True).astype(np.float64)
     lightest = np.sort(mass)
     least = lightest[np.searchsorted(lightest.cumsum(), NEGLIGIBLE_SHARE * mass.sum())]
     rows, mass = rows[mass >= least], mass[mass >= least]
@@ -53,8 +56,9 @@ def row_weights(weights: Any, rows: int) -> Tensor | None:
     """A user's sample weights on the CPU, scaled to a mean of 1."""
     if weights is None:
         return None
-    given = weights if isinstance(weights, Tensor) else torch.tensor(np.asarray(weights, float))
-    flat = given.detach().to("cpu", torch.float64).flatten()
+    if not isinstance(weights, Tensor):
+        weights = torch.tensor(np.asarray(weights, float), device="cpu")
+    flat = weights.detach().cpu().double().flatten()
     if len(flat) != rows or not (flat.isfinite().all() and flat.min() >= 0 and flat.any()):
         raise InputError(
             f"weights must be {rows} finite numbers of 0 or more, one for each row of data, "

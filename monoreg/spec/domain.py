@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,12 @@ from monoreg.spec.limits import bounds_of_data, check_rows, flat_bounds, vector
 Range = tuple[float | None, float | None]
 
 _MOST_IDS = 10**8
+
+
+class _Limits(NamedTuple):
+    low: Tensor
+    high: Tensor
+    levels: dict[int, Tensor]
 
 
 class Domain:
@@ -49,6 +55,7 @@ class Domain:
         self.layout = layout or found
         self.names = None if names is None else tuple(names)
         self._check_box()
+        self._on_devices: dict[tuple[torch.device, torch.dtype], _Limits] = {}
         self.integers = [column for feature in integers for column in self.columns(feature)]
         entries = self.layout.entries if self.layout else ()
         self.ids = tuple(c for e in entries if e.is_id for c in range(e.start, e.stop))
@@ -115,6 +122,18 @@ class Domain:
         """`high - low`, which is 0 for a constant column."""
         return self.high - self.low
 
+    def limits(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """`low` and `high` in the dtype and on the device of `like`. Do not write to them."""
+        if like.is_cpu:
+            return self.low.to(like), self.high.to(like)
+        return self._on_device(like)[:2]
+
+    def levels(self, position: int, like: Tensor) -> Tensor:
+        """The levels of a discrete column, likewise."""
+        if like.is_cpu:
+            return self.discrete[position].to(like)
+        return self._on_device(like).levels[position]
+
     def columns(self, feature: Feature) -> tuple[int, ...]:
         """The flat columns of a feature: one in a table, and one a step or pixel otherwise."""
         return self.layout.columns(feature) if self.layout else (self.index(feature),)
@@ -157,8 +176,11 @@ class Domain:
         """A column as messages show it: its quoted name, or else its position."""
         return repr(self.feature(position))
 
-    def rows(self, x: Any, what: str = "the points") -> Tensor:
-        """`x` as a finite (rows, features) tensor. A DataFrame's columns are taken by name."""
+    def rows(self, x: Any, what: str = "the points", *, check_values: bool = True) -> Tensor:
+        """`x` as a finite (rows, features) tensor. A DataFrame's columns are taken by name.
+
+        Without `check_values` only keys and shapes are checked, so a GPU is not waited for.
+        """
         if self.layout and not self.is_flat(x):
             x = self.layout.flatten(x, what, self.largest_id)
         elif isinstance(x, Mapping):
@@ -176,7 +198,7 @@ class Domain:
             raise InputError(
                 f"The domain has {len(self)} features, but there are {rows.shape[1]} in {what}."
             )
-        check_rows(rows, self.feature, what)
+        check_rows(rows, self.feature, what, check_values=check_values)
         return rows
 
     def tensors(self, x: Any) -> list[Tensor]:
@@ -224,10 +246,10 @@ class Domain:
         unit = torch.rand(n, len(self), generator=generator, dtype=like.dtype, device=source).to(
             like
         )
-        points = torch.lerp(self.low.to(like), self.high.to(like), unit)
+        points = torch.lerp(*self.limits(like), unit)
         for column, levels in self.discrete.items():
             pick = (unit[:, column] * len(levels)).long().clamp(max=len(levels) - 1)
-            points[:, column] = levels.to(like)[pick]
+            points[:, column] = self.levels(column, like)[pick]
         return points
 
     def edgy(self, n: int, generator: torch.Generator | None = None, *, like: Tensor) -> Tensor:
@@ -236,12 +258,13 @@ class Domain:
         source = like.device if generator is None else generator.device
         draws = torch.rand(n, 2 + 2 * len(self), generator=generator, device=source).to(like.device)
         pushed, upper = draws[:, 2:].chunk(2, 1)
-        ends = torch.where(upper < draws[:, :1], self.high.to(like), self.low.to(like))
+        low, high = self.limits(like)
+        ends = torch.where(upper < draws[:, :1], high, low)
         return self.snap(torch.where(pushed < 1.5 * draws[:, 1:2], ends, inside))
 
     def clip(self, x: Tensor) -> Tensor:
         """The nearest points of the domain."""
-        return self.snap(x.clamp(self.low.to(x), self.high.to(x)))
+        return self.snap(x.clamp(*self.limits(x)))
 
     def snap(self, x: Tensor) -> Tensor:
         """`x` with each discrete column moved to its nearest level."""
@@ -260,8 +283,9 @@ class Domain:
     def nearest(self, position: int, values: Tensor) -> Tensor:
         """The nearest values that one column can take."""
         if position not in self.discrete:
-            return values.clamp(self.low[position].to(values), self.high[position].to(values))
-        levels = self.discrete[position].to(values)
+            low, high = self.limits(values)
+            return values.clamp(low[position], high[position])
+        levels = self.levels(position, values)
         return levels[torch.bucketize(values.contiguous(), (levels[:-1] + levels[1:]) / 2)]
 
     def contains(self, x: Any) -> Tensor:
@@ -271,7 +295,8 @@ class Domain:
             x = as_floats(x)
         # Levels such as 0.1 are given in float64, and rows that held them in float32 match too.
         near = (self.snap(x) - x).abs() <= 2.0**-23 * x.abs() * (x != x.round())
-        return ((x >= self.low.to(x)) & (x <= self.high.to(x)) & near).all(1)
+        low, high = self.limits(x)
+        return ((x >= low) & (x <= high) & near).all(1)
 
     # Pickled as plain data, which `torch.load(weights_only=True)` accepts. `copy.copy` goes
     # through these too, so a copy shares no tensor with its original.
@@ -286,6 +311,15 @@ class Domain:
 
     def __repr__(self) -> str:
         return f"Domain({len(self)} features, {len(self.discrete)} discrete)"
+
+    def _on_device(self, like: Tensor) -> _Limits:
+        """Copied once for each device and dtype, since every copy makes the host wait."""
+        key = like.device, like.dtype
+        if key not in self._on_devices:
+            with torch.inference_mode(False):  # so that autograd may use them later
+                levels = {column: each.to(like) for column, each in self.discrete.items()}
+                self._on_devices[key] = _Limits(self.low.to(like), self.high.to(like), levels)
+        return self._on_devices[key]
 
     def _check_box(self) -> None:
         if self.names is not None and self.layout:

@@ -168,13 +168,14 @@ class Inequality(ABC):
         """(rows, n_values) ascending values of one column: below the row's, it, and above it."""
         column, three = self.columns[which], self.n_values == 3
         value, below, above = x[:, column], reach[:, 2 * which], reach[:, 2 * which + 1]
-        if (levels := self.domain.discrete.get(column)) is not None:
-            levels, last = levels.to(x), len(levels) - 1
+        if column in self.domain.discrete:
+            levels = self.domain.levels(column, x)
+            last = len(levels) - 1
             middle = torch.bucketize(value.contiguous(), levels).clamp(int(three), last - 1)
             start = (middle - (below * last).long().clamp(min=int(three))).clamp(min=0)
             end = (middle + (above * last).long().clamp(min=1)).clamp(max=last)
             return levels[torch.stack([start, middle, end] if three else [start, end], 1)]
-        low, high = self.domain.low[column].to(x), self.domain.high[column].to(x)
+        low, high = (side[column] for side in self.domain.limits(x))
         below, above = below * (high - low), above * (high - low)
         middle = value.clamp(low + below / 8, high - above / 8) if three else value
         start, end = middle - below, middle + above
@@ -289,11 +290,11 @@ class Dominance(Inequality):
 
     def _segment(self, column: int, value: Tensor, length: Tensor) -> Tensor:
         """(rows, 2) ends around each value, `length` apart, or the next levels that far apart."""
-        low, high = self.domain.low[column].to(value), self.domain.high[column].to(value)
-        if (levels := self.domain.discrete.get(column)) is None:
+        low, high = (side[column] for side in self.domain.limits(value))
+        if column not in self.domain.discrete:
             start = (value - length / 2).minimum(high - length).maximum(low)
             return torch.stack([start, start + length], 1).clamp(low, high)
-        levels, length = levels.to(value), length.detach() * (1 - 1e-4)
+        levels, length = self.domain.levels(column, value), length.detach() * (1 - 1e-4)
         latest = value.detach().minimum(levels[-1] - length)
         start = levels[(torch.bucketize(latest, levels, right=True) - 1).clamp(min=0)]
         end = levels[torch.bucketize(start + length, levels).clamp(max=len(levels) - 1)]

@@ -64,13 +64,16 @@ def bounds_of_data(x: Any) -> dict[str, Any]:
     return box | {"discrete": levels, "integers": integers}
 
 
-def check_rows(rows: Tensor, feature: Callable[[int], Feature], what: str) -> None:
+def check_rows(
+    rows: Tensor, feature: Callable[[int], Feature], what: str, *, check_values: bool = True
+) -> None:
     """Refuses anything but a table of finite numbers with at least one row."""
     if rows.ndim != 2 or not rows.numel():
         raise InputError(
             f"Expected {what} as (rows, features) with at least one row, not {tuple(rows.shape)}."
         )
-    if not rows.sum().isfinite() and not rows.isfinite().all():  # The sum is far quicker.
+    # The sum is far quicker than a test of each value.
+    if check_values and not rows.sum().isfinite() and not rows.isfinite().all():
         row, column = (~rows.isfinite()).nonzero()[0].tolist()
         value = "NaN" if rows[row, column].isnan() else "an infinite value"
         raise InputError(

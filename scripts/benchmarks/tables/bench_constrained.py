@@ -15,7 +15,7 @@ from bench_tables import load_config
 
 from monoreg import GradientPenalty, MixupSampler, Regularized
 from monoreg.models import MLP, ConstrainedMLP
-from monoreg.models.fitting.learner import FitContext, Learner
+from monoreg.models.fitting.learner import FitContext, FitResult, Learner
 from monoreg.training import Supervised
 
 _TABLES = ["compas", "adult", "heart", "auto", "loan_amount", "blog"]
@@ -45,14 +45,14 @@ def main() -> None:
 
     class Timed(Learner):
         @classmethod
-        def learn(cls, context: FitContext, **_: object) -> MLP:
+        def learn(cls, context: FitContext, **_: object) -> FitResult:
             box, x = (context.constraints, context.domain), context.train.x
             mlp, penalty = MLP(*box, data=x), GradientPenalty(box[0], MixupSampler(box[1]))
             models = ConstrainedMLP(*box, data=x), Regularized(mlp, penalty, weight=1e4)
             both = [stepper(model, context) for model in models]
             hard, soft = np.median([[each() for each in both] for _ in range(given.rounds)], 0)
             print(f"{hard * 1e3:.2f} ms / {soft * 1e3:.2f} ms = {hard / soft:.2f}")
-            return mlp
+            return FitResult(mlp)
 
     for name in given.data:
         print(name, end=": ")

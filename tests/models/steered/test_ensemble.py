@@ -8,6 +8,7 @@ import torch
 
 from monoreg import Constraints, Domain, InputError, audit
 from monoreg.models import MonotoneClassifier, MonotoneRegressor, SteeredEnsemble, load, save
+from monoreg.models.steered.network import MemberNetworks
 from monoreg.models.steered.scales import Factors
 
 SMALL = partial(SteeredEnsemble, members=3, width=16, head=8)
@@ -39,9 +40,8 @@ def test_random_weights_keep_the_order_outside_the_domain_too():
     assert gain.min() >= 0
     assert gain.max() > 0
     assert audit(model, dict.fromkeys((0, 1), constraints), box).status == "proved"
-    model.load_state_dict(
-        model.state_dict() | {"features.constrained.scale": -model.head.basis.scale}
-    )
+    flipped = {key: -each for key, each in model.state_dict().items() if key.endswith(".scale")}
+    model.load_state_dict(model.state_dict() | flipped)
     assert audit(model, {0: constraints}, box).status == "refuted"
 
 
@@ -53,26 +53,37 @@ def test_it_learns_interactions_of_free_and_constrained_columns():
 
 
 def test_held_out_rows_scale_down_columns_that_only_fit_noise(monkeypatch):
-    absorb, factors = SteeredEnsemble.absorb, []
-    monkeypatch.setattr(SteeredEnsemble, "absorb", lambda s, f: (factors.append(f), absorb(s, f)))
+    absorb, factors = MemberNetworks.absorb, []
+    monkeypatch.setattr(MemberNetworks, "absorb", lambda s, f: (factors.append(f), absorb(s, f)))
     random = np.random.default_rng(0)
     x = random.random((300, 8))
     y = np.sin(12 * x[:, 1]) + random.normal(0, 0.5, 300)
     trainer = replace(BRIEF, max_steps=200, validate_every=200)
     network = MonotoneRegressor(model=SMALL, trainer=trainer, random_state=0).fit(x, y).network_
-    scales, groups = factors[0].in_layers, network.features.groups()
-    assert scales[groups > 3].mean() < 0.7 * scales[groups == 3].mean()
+    scales, features = factors[0].into_layers, network.networks.features
+    of_signal = scales[(features.source_input() == 1) & features.is_piece()]
+    assert scales[features.source_input() > 1].mean() < 0.7 * of_signal.mean()
 
 
 def test_absorbing_factors_keeps_the_outputs():
-    model = SMALL(Constraints([0], [2]), Domain([0] * 4, [1] * 4), outputs=2)
+    model = SMALL(Constraints([0], [2]), Domain([0] * 4, [1] * 4), outputs=2).networks
     for weight in model.parameters():
         weight.data.normal_(0, 0.3)
     features = model.features(torch.rand(4, 9))
     factors = Factors(*torch.rand(2, len(features)), *torch.rand(3))
-    expected = model.each_member(features, factors)
+    expected = model(features, factors)
     model.absorb(factors)
-    torch.testing.assert_close(model.each_member(features), expected)
+    torch.testing.assert_close(model(features), expected)
+
+
+def test_the_first_layer_and_the_rest_make_up_the_model():
+    model, x = SMALL(Constraints([0], [2]), Domain([0] * 4, [1] * 4), outputs=2), torch.rand(9, 4)
+    for weight in model.parameters():
+        weight.data.normal_(0, 0.3)
+    layer = model.first_layer()
+    torch.testing.assert_close(layer.rest(layer.features(x) @ layer.weight), model(x))
+    moved = layer.features(x * torch.tensor([1, 1, 0.5, 1])) != layer.features(x)
+    assert layer.source_input[moved.any(0)].unique().tolist() == [2]
 
 
 def test_it_is_the_default_and_survives_saving(tmp_path):
@@ -107,9 +118,34 @@ def test_rare_events_get_ramps_in_the_tails():
     random = np.random.default_rng(0)
     x = pd.DataFrame(random.random((20_000, 3)), columns=["up", "down", "age"])
     model = regressor(loss="poisson", trainer=replace(BRIEF, max_steps=1))
-    layout = model.fit(x, random.poisson(0.03, len(x))).network_.architecture["layout"]
-    assert layout["rows"] == 1000
-    assert dict(layout["numbers"])[2] == 28
+    rare = model.fit(x, random.poisson(0.03, len(x))).network_.architecture["layout"]
+    rows = x.head(rare["rows"])
+    common = model.fit(rows, random.poisson(5, len(rows))).network_.architecture["layout"]
+    assert rare["rows"] < len(x) / 10
+    assert dict(rare["numbers"])[2] > dict(common["numbers"])[2]
+
+
+def test_levels_of_very_few_rows_are_scored_as_the_average_level():
+    x, y = table()
+    x.loc[:2, "shop"], y[:3] = ["x", "x", "y"], 9.0
+    model, row = regressor().fit(x, y), x.head(1)
+    with pytest.warns(UserWarning, match="did not see"):
+        assert model.predict(row) == model.predict(row.assign(shop="unseen"))
+
+
+@pytest.mark.parametrize("shapes", [{"convex": [0], "concave": [1]}, {"concave": [0, 2]}])
+def test_curvature_holds_for_random_weights(shapes):
+    box, constraints = Domain([0] * 4, [1] * 4), Constraints([0], **shapes)
+    model = SMALL(constraints, box).double().requires_grad_(False)
+    for weight in model.parameters():
+        weight.normal_()
+    for shape, sign in (("convex", 1), ("concave", -1)):
+        for column in shapes.get(shape, ()):
+            x, step = torch.randn(2000, 4).double(), torch.eye(4)[column] * torch.rand(2000, 1)
+            bend = sign * (model(x + step) + model(x - step) - 2 * model(x))
+            assert bend.min() > -1e-9
+            assert bend.max() > 0.01
+    assert audit(model, constraints, box).status == "proved"
 
 
 def test_a_fit_depends_on_its_seed_alone():
@@ -144,5 +180,5 @@ def test_validation_rows_that_the_user_gives_are_not_trained_on():
 
 
 def test_other_shapes_are_refused_by_name():
-    with pytest.raises(InputError, match="SteeredEnsemble cannot keep `convex`"):
-        SteeredEnsemble(Constraints(convex=[0]), Domain([0], [1]))
+    with pytest.raises(InputError, match="SteeredEnsemble cannot keep `slopes`"):
+        SteeredEnsemble(Constraints(slopes={0: (0, 1)}), Domain([0], [1]))

@@ -1,0 +1,154 @@
+"""Every tuned number of the default model, and the rules that fit them to a table."""
+
+import math
+from dataclasses import dataclass, replace
+
+from monoreg.training import Trainer
+
+DEFAULT_TRAINER = Trainer(
+    epochs="auto",
+    batch_size="auto",
+    lr="auto",
+    weight_decay="auto",
+    schedule="cosine",
+    average=0.95,  # about the last 20 steps, which evens out the noise of the high rate
+    patience=6,  # of the 20 rounds, so training stops after 30% of its steps without a gain
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The numbers behind `SteeredEnsemble` that are not arguments of it.
+
+    Most were chosen on validation rows of the tables in docs/results.md, so check a change with
+    scripts/benchmarks/tables/bench_tables.py. "Effective rows" are the training rows times
+    `effective_sample_fraction`, which is below 1 for a target that counts rare events.
+    """
+
+    # The size of the ensemble. On a small table the error is mostly variance, which many members
+    # average away. On a large one it is mostly bias, and width makes better use of the time.
+    members: int = 8
+    width: int = 48
+    large_table_rows: int = 40_000
+    members_if_large: int = 3
+    width_if_large: int = 96
+
+    # The ramps of a number. They grow with the root of the effective rows, as a histogram's bins
+    # do, until one ramp for each `rows_per_ramp` beyond `small_table_rows` gives more.
+    ramps_per_root_row: float = 0.35
+    ramps_per_root_row_if_rare: float = 0.9  # Rare events gather in thin tails.
+    small_table_rows: int = 2500
+    rows_per_ramp: int = 60
+    fewest_ramps: int = 8  # enough for a curve with a few bends
+    most_ramps: int = 128  # The first layer's time grows with them.
+    most_constrained_ramps: int = 24  # A monotone curve has little fine detail.
+    most_effect_ramps: int = 4  # The target is nearly linear in a level's mean target.
+    placement_rows: int = 30_000  # These fix the quantiles well, however large the table is.
+
+    # The indicators of a text column. A level without one is known by its mean target alone.
+    most_indicators: int = 64
+    rows_per_indicator: int = 5  # An indicator of fewer rows would learn their noise.
+    share_per_indicator: float = 1 / 40  # In a tiny table, this share of the rows is enough.
+    # The levels without an indicator share one effect. If together they have fewer rows than this
+    # many indicators need, they are scored as the average level.
+    indicators_per_shared_effect: int = 4
+
+    # A wide table gets fewer ramps and indicators for each column, which bounds a step's time.
+    most_features: int = 700
+    fewest_features_per_input: int = 4
+
+    # The first weights, as limits of uniform draws before they are divided by the root of the
+    # inputs. Single ramps start small, so that a smooth effect is learned before its details.
+    total_init: float = 1.5
+    piece_init: float = 0.15
+    first_bias_init: float = 0.3  # spreads the units' kinks over the standardised inputs
+    second_bias_init: float = 0.01  # The second layer is a residual, and starts near no shift.
+    steering_init: float = 0.5  # The head starts with a mild dependence on the free columns.
+
+    # What the trainer's "auto" stands for. The batch doubles at each of `larger_batch_rows`, since
+    # a small batch's time is mostly overhead. A larger batch bears twice the rate. The weight
+    # decay is then halved, which keeps the shrinkage of a step the same.
+    batch_size: int = 128
+    larger_batch_rows: tuple[int, ...] = (5000, 12_000, 100_000)
+    lr: float = 0.02
+    weight_decay: float = 0.2
+    weight_decay_if_rare: float = 0.08  # More would flatten the small groups that hold the events.
+    steps_per_root_row: float = 16.0  # More rows bear more steps before the model fits noise.
+    fewest_steps: int = 500  # The scales need about this many to settle.
+    most_epochs: int = 400  # Only a table of a single batch reaches it.
+    rounds: int = 20  # Validations in a fit. Each costs a pass over the held-out rows.
+    warm_up_steps: int = 20  # Muon's first updates have full size, whatever the gradient's.
+
+    # The folds. With few members, each still trains on seven eighths of the rows.
+    fewest_folds: int = 8
+    most_held_out_rows: int = 10_000  # for each member, which bounds the time of a validation
+
+    # The scales, which follow the held-out loss. Their step costs one more pass, so it comes after
+    # every few of the weights', on a smaller batch.
+    scales_every: int = 3
+    scales_batch_share: float = 0.25
+    fewest_scales_rows: int = 32
+    feature_scales_lr: float = 0.08
+    layer_scales_lr: float = 0.024  # A layer's scale moves every prediction, so it goes slowly.
+    scales_betas: tuple[float, float] = (0.8, 0.98)  # They take few steps, so less momentum.
+    scales_drift: float = 0.06  # of a step, back towards 1, so that noise alone lowers no scale
+    least_log_scale: float = -5.0  # Under 1% is as good as off, and can still come back.
+    linear_term_gain: float = 0.3  # At full speed the linear term fits noise before the layers.
+    # A ramp that few rows climb has little variance, and its linear term gets up to this much
+    # more gain. Under a log link, such thin tails hold much of the total.
+    most_ramp_gain: float = 3.0
+    most_ramp_gain_if_log: float = 6.0
+
+
+SETTINGS = Settings()
+
+
+def ensemble_size(effective_rows: int) -> tuple[int, int]:
+    """The members and their width, where the user gave none."""
+    if effective_rows >= SETTINGS.large_table_rows:
+        return SETTINGS.members_if_large, SETTINGS.width_if_large
+    return SETTINGS.members, SETTINGS.width
+
+
+def ramps_per_number(effective_rows: int, rare_events: bool) -> int:
+    """The most ramps that a table of this size supports for one column."""
+    per_root = SETTINGS.ramps_per_root_row_if_rare if rare_events else SETTINGS.ramps_per_root_row
+    in_proportion = (effective_rows - SETTINGS.small_table_rows) / SETTINGS.rows_per_ramp
+    supported = int(max(per_root * math.sqrt(effective_rows), in_proportion))
+    return min(max(supported, SETTINGS.fewest_ramps), SETTINGS.most_ramps)
+
+
+def resolve_auto_settings(
+    trainer: Trainer, rows: int, effective_fraction: float, rare_events: bool
+) -> Trainer:
+    """`trainer` with a number for each "auto". A setting that was given stays as it is."""
+    doublings = sum(rows >= least for least in SETTINGS.larger_batch_rows)
+    if rare_events and doublings:
+        doublings += 1  # so that a batch holds more than a few events
+    trainer = trainer.resolve_auto(batch_size=SETTINGS.batch_size * 2**doublings)
+    batch_size = int(trainer.batch_size)
+
+    lr, weight_decay = SETTINGS.lr, SETTINGS.weight_decay
+    if rare_events:
+        weight_decay = SETTINGS.weight_decay_if_rare
+    elif batch_size > SETTINGS.batch_size:
+        lr, weight_decay = 2 * lr, weight_decay / 2
+
+    steps_per_epoch = math.ceil(rows / batch_size)
+    if not trainer.is_auto("epochs"):
+        steps = int(trainer.epochs) * steps_per_epoch
+    elif trainer.max_steps is not None:
+        steps = trainer.max_steps
+    else:
+        size = effective_fraction * rows * SETTINGS.batch_size / batch_size
+        steps = max(round(SETTINGS.steps_per_root_row * math.sqrt(size)), SETTINGS.fewest_steps)
+        steps = min(steps, SETTINGS.most_epochs * steps_per_epoch)
+    steps = max(steps, int(trainer.min_steps))
+    steps = min(steps, trainer.max_steps or steps)
+
+    epochs = math.ceil(steps / steps_per_epoch)
+    return replace(
+        trainer.resolve_auto(epochs=epochs, lr=lr, weight_decay=weight_decay),
+        max_steps=steps,
+        validate_every=trainer.validate_every or math.ceil(steps / SETTINGS.rounds),
+    )
