@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from monoreg.errors import InputError
@@ -78,7 +79,19 @@ def _build_network(entry: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> S
     with seeded(0):
         network = construct_model(entry)
     if isinstance(network, nn.Module):
-        if names := [name for name, _ in network.named_parameters()]:
-            network.to(tensors[names[0]].dtype)
+        _adopt_dtypes(network, tensors)
         network.cpu().eval().load_state_dict(tensors)
     return network
+
+
+def _adopt_dtypes(network: nn.Module, stored: Mapping[str, Tensor]) -> None:
+    """Give the network the precision that it was saved in, so that loading rounds nothing."""
+    floats = {tensor.dtype for tensor in stored.values() if tensor.is_floating_point()}
+    if floats:
+        # This reaches the buffers that are not stored. Wider ones get their dtype back below.
+        narrowest = min(floats, key=lambda dtype: dtype.itemsize)
+        if narrowest != torch.get_default_dtype():
+            network.to(narrowest)
+    for name, tensor in [*network.named_parameters(), *network.named_buffers()]:
+        if name in stored and stored[name].dtype != tensor.dtype:
+            tensor.data = tensor.data.to(stored[name].dtype)

@@ -1,15 +1,14 @@
 """From format 1 to format 2, which named the fields of constraints and domains, and added some."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from torch import Tensor
 
-from monoreg.models.persistence.migrations.walking import tagged_objects
-
 
 def upgrade(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """Give each field that format 2 added the value with which the model predicts as it did."""
-    for argument in tagged_objects(description["network"]["arguments"]):
+    for argument in _tagged_objects(description["network"]["arguments"]):
         _name_fields(argument)
     if "estimator" not in description:
         return
@@ -38,3 +37,14 @@ def _name_fields(argument: dict[str, Any]) -> None:
             "integers": [],
             "layout": None,
         }
+
+
+def _tagged_objects(packed: Any) -> Iterator[dict[str, Any]]:
+    """Each JSON object among packed arguments, such as {"domain": ...}, at any depth."""
+    if isinstance(packed, list):
+        for each in packed:
+            yield from _tagged_objects(each)
+    elif isinstance(packed, dict):
+        yield packed
+        if "mapping" in packed:
+            yield from _tagged_objects(packed["mapping"])

@@ -2,6 +2,9 @@
 
 A step changes a file's description and tensors in place. It works on those alone and imports no
 model code, so that it gives the same result however the models change later.
+
+The weights of a constrained head are the exception. A bare `state_dict` holds them too, so
+`monoreg/constrained/format_2.py` converts them as they are loaded.
 """
 
 from collections.abc import Callable
@@ -10,7 +13,7 @@ from typing import Any
 from torch import Tensor
 
 from monoreg.models.persistence.migrations import format_1
-from monoreg.models.persistence.migrations.format_2 import columns, head, reference, targets
+from monoreg.models.persistence.migrations.format_2 import columns, reference, targets
 from monoreg.models.persistence.model_file import FORMAT
 
 Step = Callable[[dict[str, Any], dict[str, Tensor]], None]
@@ -18,7 +21,7 @@ Step = Callable[[dict[str, Any], dict[str, Tensor]], None]
 # For each earlier format, the steps that give the next one, in order.
 STEPS: dict[int, list[Step]] = {
     1: [format_1.upgrade],
-    2: [reference.upgrade, targets.upgrade, head.upgrade, columns.upgrade],
+    2: [reference.upgrade, targets.upgrade, columns.upgrade],
 }
 
 

@@ -215,3 +215,12 @@ def test_a_mapping_with_tuples_for_keys_round_trips(tmp_path):
     sizes = {"in": 3, "out": 2, ("price", 0): 1}
     save(Mine(sizes), tmp_path / "m")
     assert load(tmp_path / "m").architecture == {"sizes": sizes}
+
+
+def test_each_tensor_keeps_its_precision(tmp_path):
+    network = Mine({"in": 3, "out": 2})
+    network.layer.bias.data = torch.tensor([0.1, 1e-50], dtype=torch.float64)
+    save(network, tmp_path / "m")
+    again = load(tmp_path / "m")
+    assert again.layer.weight.dtype == torch.float32
+    assert again.layer.bias.tolist() == [0.1, 1e-50]

@@ -1,9 +1,0 @@
-"""The arguments of the models that have a constrained head."""
-
-from typing import Any
-
-from torch import Tensor
-
-
-def upgrade(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """Nothing has changed here since format 2."""
