@@ -25,3 +25,14 @@ def test_a_pipe_is_written_to(tmp_path):
         with replacing(pipe) as scratch:
             scratch.write_text("new")
         assert (reader.read(), pipe.is_fifo()) == ("new", True)
+
+
+def test_an_open_descriptor_is_appended_to_and_gets_nothing_from_a_failed_block(tmp_path):
+    (log := tmp_path / "log").write_text("earlier ")
+    with log.open("a") as stream:
+        (link := tmp_path / "stdout").symlink_to(f"/dev/fd/{stream.fileno()}")
+        with pytest.raises(ZeroDivisionError), replacing(link) as scratch:
+            scratch.write_text(f"{scratch.write_text('part') / 0}")
+        with replacing(link) as scratch:
+            scratch.write_text("new")
+    assert log.read_text() == "earlier new"

@@ -17,11 +17,15 @@ weight: null          # the column of row weights
 task: auto            # or classification, regression
 drop: []              # columns to leave out
 text: []              # columns to read as labels although they look like numbers
+numbers: []           # columns of numbers that have leading zeros, and so look like codes
 decimal: null         # "." or ",", for a file whose numbers do not tell
 dates: null           # day_first, month_first or year_first, for a file whose dates do not tell
+first_year: null      # the earliest year that two digits stand for, where they do not tell
 encoding: null        # for text that is not UTF-8, UTF-16 or Windows-1252
 sheet: null           # for a workbook in which several sheets have the columns
 missing: []           # further marks for a missing value, such as -999
+skip_rows: []         # the numbers of rows that are no data
+keep_rows: []         # the numbers of rows that are data although they look like totals
 groups: null          # rows that share this column's value stay in one split
 time: null            # the latest rows by this column are the test rows
 validation: 0.16

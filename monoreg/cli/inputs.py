@@ -1,31 +1,32 @@
-"""What the verbs that train nothing take: plain settings, a saved model and a file of rows."""
+"""What the verbs that train nothing take: a saved model, and a file of rows."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from monoreg.data.io.cells import TEXT
-from monoreg.data.io.files import FileOptions
-from monoreg.data.io.kinds import Kind
-from monoreg.data.io.numbers import with_points
+from monoreg.data.io.options import FileOptions
 from monoreg.data.io.reading import Reader
 from monoreg.errors import InputError, suggest
 from monoreg.models import MonotoneClassifier, MonotoneRegressor, load
 
-FILE_KEYS = dict.fromkeys(("decimal", "dates", "encoding", "sheet", "missing"))
+Estimator = MonotoneClassifier | MonotoneRegressor
+
+# The defaults of the keys of `FileOptions`, as `settings` takes them.
+FILE_KEYS: dict[str, Any] = {"missing": [], "skip_rows": [], "keep_rows": []}
+FILE_KEYS |= dict.fromkeys(("decimal", "dates", "first_year", "percent", "encoding", "sheet"))
 
 
 def settings(verb: str, overrides: Sequence[str], **defaults: Any) -> dict[str, Any]:
-    """The few plain settings of a verb that trains nothing. A default of `...` must be given."""
+    """Replaced by `monoreg.cli.overrides.settings`."""
     chosen = dict(defaults)
     for override in overrides:
         key, _, value = override.partition("=")
         if key not in defaults:
             raise InputError(f"{verb} has no setting {key!r}. {suggest(key, defaults)}")
-        chosen[key] = value.strip("'\"") or defaults[key]
+        chosen[key] = names(value) if defaults[key] == [] else value.strip("'\"") or defaults[key]
     if missing := [key for key, value in chosen.items() if value is ...]:
         raise InputError(f"{verb} needs {missing[0]}=... See monoreg {verb} --help.")
     return chosen
@@ -39,51 +40,36 @@ def names(value: str | None) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
-def file_options(given: dict[str, Any]) -> dict[str, Any]:
-    """The `FILE_KEYS` among the settings, as `read_rows` takes them."""
-    return {key: given.get(key) for key in FILE_KEYS} | {"missing": names(given.get("missing"))}
+def whole_number(text: str | None) -> Any:
+    """A setting's digits as an integer. Other text is left for the check of that setting."""
+    return int(text) if text is not None and text.isdecimal() else text
+
+
+def file_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The `FILE_KEYS` among the settings, as `FileOptions` and `read_rows` take them."""
+    options = {key: given.get(key, default) for key, default in FILE_KEYS.items()}
+    options["first_year"] = whole_number(options["first_year"])
+    for key in ("skip_rows", "keep_rows"):
+        options[key] = [whole_number(row) for row in options[key]]
+    return options
 
 
 class ModelInput:
-    """A file, with each column read as the model read it in training."""
+    """The file `input`, with each column read as an estimator's schema has it."""
 
-    def __init__(self, model: Any, given: dict[str, Any]) -> None:
-        self.model, columns = model, model.encoding_.columns
-        levels = {column.name: column.levels for column in columns if hasattr(column, "levels")}
-        self.kinds: dict[str, Kind] = {
-            each.name: "text"
-            if each.name in levels
-            else "date"
-            if each.kind == "date"
-            else "number"
-            for each in columns
-        }
-        stored = model.fitted_.reading or {}
-        options, verbatim = FileOptions(**file_options(given)), stored.get("verbatim", ())
-        self.reader = Reader(given["input"], list(self.kinds), options, levels, verbatim, stored)
-        self.file = self.reader.file
-
-    def chunks(self) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        """Each chunk as it stands in the file, and as the model takes it."""
-        return self.reader.chunks(self.kinds)
+    def __init__(self, model: Estimator, given: Mapping[str, Any]) -> None:
+        options = FileOptions(**file_options(given))
+        self.reader = Reader.for_model(given["input"], model.fitted_.encoding.schema, options)
 
     def features(self) -> pd.DataFrame:
-        """All the rows, as the model takes them."""
-        return pd.concat(features for _, features in self.chunks())
-
-    def as_written(self, chunk: pd.DataFrame) -> pd.DataFrame:
-        """The chunk for the output. Only the model's numbers change: they get decimal points."""
-        chunk = chunk.copy(deep=False)
-        for name, kind in self.kinds.items():
-            if kind == "number" and chunk[name].dtype == TEXT:
-                chunk[name] = with_points(chunk[name], self.reader.decimal or ".")
-        return chunk
+        """All the rows that are data, as the model takes them."""
+        return pd.concat(chunk.features for chunk in self.reader.chunks() if len(chunk.features))
 
 
-def load_estimator(model_file: str) -> Any:
+def load_estimator(model_file: str) -> Estimator:
     """The estimator in a model file of ours."""
     model = load(Path(model_file).expanduser())
-    if not isinstance(model, MonotoneClassifier | MonotoneRegressor):
+    if not isinstance(model, Estimator):
         raise InputError(
             f"{model_file} holds a {type(model).__name__}, which does not take tables. "
             "Open it in Python with monoreg.models.load."

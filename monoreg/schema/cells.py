@@ -10,8 +10,8 @@ from monoreg.schema.levels import label_of
 
 LARGEST_NUMBER = 1e30  # leaves room for sums and differences in float32
 SECONDS_A_DAY = 86_400
-# As pandas and Python write a duration: "3 days 04:00:00", "1 day, 0:00:30" or "4:00:00".
-DURATION = r"(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?"
+# As pandas and Python write a duration: "3 days 04:00:00", "1 day, 0:00:30" or "3 days".
+DURATION = r"(?:(?:-?\d+ days?,? \+?)?\d+:\d\d:\d\d(?:\.\d+)?|-?\d+ days?)"
 
 _ISO_DATE = r"\d{4}-\d{2}-\d{2}([ T].*)?"
 # In seconds, so that arithmetic keeps a column's own unit, and with it dates before 1677.

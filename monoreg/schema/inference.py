@@ -55,9 +55,12 @@ def infer_schema(frame: pd.DataFrame) -> tuple[Schema, np.ndarray]:
     return Schema(columns), np.column_stack(codes)
 
 
-def describe_column(cells: pd.Series) -> tuple[Column, np.ndarray]:
-    """The column as it is stored, and the codes of its cells. The range leaves out infinities."""
-    kind, absent = stored_kind(cells), cells.isna().to_numpy()
+def describe_column(cells: pd.Series, kind: Kind | None = None) -> tuple[Column, np.ndarray]:
+    """The column as it is stored, and the codes of its cells. The range leaves out infinities.
+
+    Give the `kind` of text that is known to spell dates or durations.
+    """
+    kind, absent = kind or stored_kind(cells), cells.isna().to_numpy()
     if isinstance(cells.dtype, pd.CategoricalDtype) and len(cells.cat.categories):
         column, codes = _stored_categories(cells, absent)
     elif kind in ("ordered", "category"):
@@ -98,7 +101,7 @@ def learn_column(
 
 
 def merged_levels(cells: pd.Series) -> list[str]:
-    """A text column's levels, commonest first. Warns if some had several spellings."""
+    """A text column's levels, each in its commonest spelling. Warns if some had several."""
     counts = as_labels(cells).value_counts(sort=False)
     labels = [label for _, label in sorted(zip(-counts, counts.index, strict=True))]
     levels = distinct_levels(labels)

@@ -78,7 +78,7 @@ def test_other_ways_of_saving_give_the_same_output(monoreg_cli, trained, monkeyp
     clean = pd.read_csv("out.csv")
     monkeypatch.setattr(delimited, "_BLOCK", 3000)
     messy = LOANS.rename(columns={"debt": " DEBT"}).to_csv(index=False, sep=";", decimal=",")
-    Path("messy.csv").write_text(f"Loans\n\n{messy};;;;\n", encoding="utf-8-sig", newline="\r\n")
+    Path("messy.csv").write_text(f"Loans\n\n{messy}\n", encoding="utf-8-sig", newline="\r\n")
     LOANS.to_parquet("loans.parquet")
     for source in ("messy.csv", "loans.parquet"):
         predict(monoreg_cli, trained, source)

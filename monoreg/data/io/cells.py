@@ -61,20 +61,27 @@ def joined(cells: pd.Series) -> bytes:
     return b"".join(part.buffers()[2] or b"" for part in parts)
 
 
+def has_words(cells: pd.Series) -> bool:
+    """Whether some cell may hold more than a number or a date. This is quicker than a pattern."""
+    return bool(joined(cells).translate(None, b"0123456789.,+-/: "))
+
+
 def stripped(cells: pd.Series) -> pa.Array:
+    """The cells without the white space at their ends."""
     text, values = joined(cells), pa.array(cells)
     spaced = not text.isascii() or any(space in text for space in b" \t\r\n\f\v")
     return pc.utf8_trim_whitespace(values) if spaced else values
 
 
 def distinct(cells: pd.Series) -> pd.Series:
+    """The different cells that are not null."""
     return pd.Series(cells.unique(), name=cells.name).dropna()
 
 
-def without_missing(cells: pd.Series, marks: Collection[str] = MISSING) -> pd.Series:
+def without_missing(cells: pd.Series, marks: Collection[str]) -> pd.Series:
     """The cells stripped, and null where they hold one of the marks."""
     values = stripped(cells)
-    missing = pc.is_in(values, pa.array(marks, pa.string()))
+    missing = pc.is_in(values, pa.array(list(marks), pa.string()))
     return as_cells(pc.if_else(missing, None, values) if pc.any(missing).as_py() else values, cells)
 
 

@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from monoreg.data.io.cells import TEXT, CellError, distinct, matches
-from monoreg.encoding.cells import first_cell
+from monoreg.data.io.options import DATE_ORDERS
+from monoreg.schema.cells import first_cell
+from monoreg.schema.column import Column
 
-ORDERS = {"day_first": "dmy", "month_first": "mdy", "year_first": "ymd"}
-_FIRST_YEAR = 1940  # of the hundred that two digits stand for
+_FIRST_YEAR = 1940  # of the hundred that two digits usually stand for
+_CLEAR_GAP = 25  # years without a date, around that year, which show that it is a fair cut
 # The first letters of each month in English, German, French, Spanish, Italian, Portuguese, Dutch.
 _MONTHS = (
     *("jan|ene|gen|jän", "feb|fév|fev", "mar|mär|mrz|maa|mrt", "apr|avr|abr", "may|mai|mag|mei"),
@@ -49,13 +51,14 @@ _CELL = re.compile(
     re.IGNORECASE,
 )
 _YEAR_AFTER_TIME = re.compile(rf"( \d\d:\d\d:\d\d(?: (?:{_ZONE}))?)( \d{{4}})$")  # as in C's ctime
+_TIME_OF_DAY = r"[T:, ]+\d\d?:\d\d.*"
 _ISO = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?"
 
 
 def share_of_dates(cells: pd.Series) -> float:
     """The share of the cells that are dates, in whichever order of day and month."""
     shaped = cells[matches(cells, r".{0,30}\d.{0,30}\d.{0,50}")]
-    dates = sum(any(to_iso(cell, order) for order in ORDERS) for cell in shaped)
+    dates = sum(any(to_iso(cell, order) for order in DATE_ORDERS) for cell in shaped)
     return dates / max(1, len(cells))
 
 
@@ -63,11 +66,11 @@ def possible_orders(cells: pd.Series) -> list[str]:
     """The orders that fit the most cells. There are none if the order makes no difference."""
     cells = distinct(cells)
     numeric = cells[matches(cells, r"(\pL+\.?,? )?\d\d?[-/.] ?\d\d?[-/.] ?\d\d.*")]
-    days = numeric.str.replace(r"[T:, ]+\d\d?:\d\d.*", "", regex=True).unique().tolist()
+    days = numeric.str.replace(_TIME_OF_DAY, "", regex=True).unique().tolist()
     # Nearly any 31/01/24 fits year_first too. But a table has fewer years than days of the month.
     fields = [re.findall(r"\d+", day) for day in days]
     year_last = len({each[0] for each in fields}) >= len({each[-1] for each in fields})
-    orders = [order for order in ORDERS if not (year_last and order == "year_first")]
+    orders = [order for order in DATE_ORDERS if not (year_last and order == "year_first")]
     for some in (days[:100], days):  # the first few mostly settle it
         read = {order: [to_iso(day, order) for day in some] for order in orders}
         fitting = {order: sum(map(bool, dates)) for order, dates in read.items()}
@@ -77,7 +80,24 @@ def possible_orders(cells: pd.Series) -> list[str]:
     return [] if len(best) > 1 and all(read[order] == read[best[0]] for order in best) else best
 
 
-def read_dates(cells: pd.Series, order: str | None) -> pd.Series:
+def first_year_for(cells: pd.Series, order: str | None, trained: Column | None) -> int | None:
+    """The first of the hundred years that two digits stand for. None if the cells leave it open."""
+    if trained is not None:
+        first, last = (1970 + days / 365.25 for days in (trained.low, trained.high))
+        # Training's dates tell the century if they come within ten years of the usual cut.
+        if last - first < 98 and not _FIRST_YEAR + 10 <= first <= last <= _FIRST_YEAR + 90:
+            return round((first + last) / 2) - 50
+    cells = distinct(cells)
+    days = cells[~matches(cells, r".*\d{4}.*")].str.replace(_TIME_OF_DAY, "", regex=True).unique()
+    dates = filter(None, (to_iso(day, order or "day_first") for day in days))
+    years = np.unique([int(each[:4]) for each in dates])
+    if len(years) < 2:
+        return _FIRST_YEAR
+    gap_at_cut = years[0] + 100 - years[-1]
+    return _FIRST_YEAR if gap_at_cut >= min(_CLEAR_GAP, np.diff(years).max() + 2) else None
+
+
+def read_dates(cells: pd.Series, order: str | None, first_year: int) -> pd.Series:
     """The cells in ISO 8601. Those that are in it already stay as they are."""
     codes, spelled = pd.factorize(cells)
     dates = np.array(spelled, dtype=object)
@@ -88,7 +108,7 @@ def read_dates(cells: pd.Series, order: str | None) -> pd.Series:
         return cells
     if matches(pd.Series(spelled), r"\d{5}(\.\d+)?").all():
         return _from_serial_numbers(cells)
-    dates[other] = [to_iso(cell, order or "day_first") for cell in dates[other]]
+    dates[other] = [to_iso(cell, order or "day_first", first_year) for cell in dates[other]]
     if pd.isna(dates).any():
         wrong = (codes >= 0) & pd.isna(dates)[codes]
         kind = f"dates, {order.replace('_', ' ')}" if order else "dates"
@@ -111,7 +131,7 @@ def _from_serial_numbers(cells: pd.Series) -> pd.Series:
     return stamps.dt.strftime("%Y-%m-%dT%H:%M:%S")
 
 
-def to_iso(cell: str, order: str) -> str | None:
+def to_iso(cell: str, order: str, first_year: int = _FIRST_YEAR) -> str | None:
     """One date, with its time if it has one. None if it is no date."""
     whole = _CELL.fullmatch(_YEAR_AFTER_TIME.sub(r"\2\1", " ".join(cell.split())))
     found = whole and next(filter(None, (p.fullmatch(whole["date"]) for p in _SPELLINGS)), None)
@@ -119,10 +139,10 @@ def to_iso(cell: str, order: str) -> str | None:
         return None
     fields = found.groupdict()
     if "a" in fields:
-        fields = dict(zip(ORDERS[order], found.groups(), strict=True))
+        fields = dict(zip(DATE_ORDERS[order], found.groups(), strict=True))
     year = int(fields["y"])
     if len(fields["y"]) <= 2:
-        year = _FIRST_YEAR + (year - _FIRST_YEAR) % 100
+        year = first_year + (year - first_year) % 100
     with suppress(ValueError):
         return _first_day(year, fields).isoformat() + _time(whole)
     return None

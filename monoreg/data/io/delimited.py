@@ -2,11 +2,12 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import chardet
 import fsspec.implementations.local
@@ -26,20 +27,37 @@ _SAMPLE = 2**22  # bytes that show the encoding
 _SEPARATORS = ",;\t|"
 _RARE_SEPARATORS = " ^~"  # They are common in names and titles, so the rows must bear them out.
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
-_END = "\x1eend"
+_BLANK_LINE = re.compile(r"\n[ \x1a]*[\r\n]|\r\r")
+_END = "\x1eend"  # Arrow finds this in a last row of ours, unless a quote is open
+
+
+class _Layout(NamedTuple):
+    """The top of a file under one separator: its header's merit and place, and its rows."""
+
+    merit: tuple[int, int]
+    separator: str
+    header_row: int
+    header_lines: int  # A quoted cell may hold line breaks, so there can be more lines than rows.
+    rows: list[list[str]]  # from the header on
 
 
 class Delimited:
     """A text file, whose header is the row that names the most of the `wanted` columns.
 
     Args:
+        path, local: The file's name for messages, and where its bytes are.
         encoding: If not given, it is detected among UTF-8, UTF-16 and `code_page`.
     """
 
     def __init__(
-        self, path: Path, wanted: Sequence[str], encoding: str | None, code_page: str = "cp1252"
+        self,
+        path: Path,
+        local: Path,
+        wanted: Sequence[str],
+        encoding: str | None,
+        code_page: str | None,
     ) -> None:
-        self.path = path
+        self.path, self._local, code_page = path, local, code_page or "cp1252"
         with self._open("rb") as file:
             self.encoding = encoding or chardet.detect(
                 file.read(_SAMPLE),
@@ -53,32 +71,24 @@ class Delimited:
             raise InputError(f"{path} is not text. Give a CSV, TSV, Parquet or Excel file.")
         with self._open("rt") as file:
             top = list(islice(_lines(self._block(file, 2**16)), HEADER_WITHIN))
-        candidates: list[tuple[Any, ...]] = []
-        for separator in _SEPARATORS + _RARE_SEPARATORS:
-            rows, ends = [], []
-            reader = csv.reader(top, delimiter=separator, skipinitialspace=True)
-            with suppress(csv.Error):  # a wrong separator can make one giant cell
-                for row in reader:
-                    rows.append(row)
-                    ends.append(reader.line_num)
-            if not rows:
-                continue
-            merit, place = find_header(rows, wanted)
-            if separator in _SEPARATORS or _only_separator(rows[place:], merit[0], candidates):
-                candidates.append((merit, separator, rows[place], place + 1, ends[place]))
-        best = max(candidates, key=lambda each: each[0], default=((0, 0), ",", [], 0, 0))
-        _, self.separator, self.header, self._header_row, self._header_lines = best
-        if top and not candidates:
+        if not top:
+            raise InputError(f"{path} is empty. It needs a header and rows.")
+        if (layout := _best_layout(top, wanted)) is None:
             raise self._too_long(1)
-        self._spaced = bool(top) and top[self._header_lines - 1].count(f"{self.separator} ") >= max(
-            1, len(self.header) - 1
-        )
+        self._layout, self.separator, self.header = layout, layout.separator, layout.rows[0]
+        spaces = top[layout.header_lines - 1].count(f"{self.separator} ")
+        self._spaced = spaces >= max(1, len(self.header) - 1)  # as in "a, b, c"
+        if _has_row_names(layout, top[layout.header_lines :]):
+            self.header = ["", *self.header]
 
     def chunks(self) -> Iterator[pd.DataFrame]:
-        """The rows under the header, by row number. The cells that a short row lacks are null."""
-        last = self._header_row
+        """The rows under the header, by row number. The cells that a short row lacks are null.
+
+        A blank line is no row, unless the table has one column.
+        """
+        last = self._layout.header_row
         with self._open("rt") as file:
-            for _ in range(self._header_lines):
+            for _ in range(self._layout.header_lines):
                 file.readline()
             while block := self._block(file, _BLOCK):
                 while (chunk := self._parse(block, last)) is None:  # it ends inside quotes
@@ -88,13 +98,20 @@ class Delimited:
                         raise InputError(f"A quote after row {last} of {self.path} is not closed.")
                     block += more
                 last += len(chunk)
+                if len(self.header) > 1 and _BLANK_LINE.search("\n" + block):
+                    chunk = chunk[
+                        [
+                            bool("".join(row).strip(" \x1a")) or len(row) > 1
+                            for row in self._reader(block)
+                        ]
+                    ]
                 yield chunk
 
     def _open(self, mode: str) -> Any:
         text = {"encoding": self.encoding, "newline": ""} if mode == "rt" else {}
         files = fsspec.implementations.local.LocalFileSystem()
-        compression = fsspec.utils.infer_compression(self.path.name.lower())
-        return files.open(str(self.path), mode, compression=compression, **text)
+        compression = fsspec.utils.infer_compression(self._local.name.lower())
+        return files.open(str(self._local), mode, compression=compression, **text)
 
     def _block(self, file: IO[str], size: int) -> str:
         """About `size` characters, to the end of a line."""
@@ -183,13 +200,41 @@ class Delimited:
         )
 
 
-def _only_separator(rows: list[list[str]], named: int, others: Sequence[Any]) -> bool:
+def _best_layout(top: list[str], wanted: Sequence[str]) -> _Layout | None:
+    """The first lines under the separator that gives the best header. None if none gives a row."""
+    layouts: list[_Layout] = []
+    for separator in _SEPARATORS + _RARE_SEPARATORS:
+        rows, ends = [], []
+        reader = csv.reader(top, delimiter=separator, skipinitialspace=True)
+        with suppress(csv.Error):  # a wrong separator can make one giant cell
+            for row in reader:
+                rows.append(row)
+                ends.append(reader.line_num)
+        if rows:
+            place, merit = find_header(rows, wanted)
+            layout = _Layout(merit, separator, place + 1, ends[place], rows[place:])
+            if separator in _SEPARATORS or _is_borne_out(layout, layouts):
+                layouts.append(layout)
+    return max(layouts, key=lambda each: each.merit, default=None)
+
+
+def _is_borne_out(layout: _Layout, others: list[_Layout]) -> bool:
     """Whether a rare separator finds more names than the `others`, and splits most rows too."""
-    header, *rest = rows
+    (header, *rows), names_found = layout.rows, layout.merit[0]
     is_plain = not set(_SEPARATORS) & set("".join(header))
-    is_best = named > 0 and all(named > merit[0] for merit, *_ in others)
-    whole = sum(len(row) >= len(header) > 1 for row in rest)
-    return is_plain and is_best and 2 * whole > len(rest)
+    is_best = names_found > 0 and all(names_found > other.merit[0] for other in others)
+    return is_plain and is_best and 2 * sum(len(row) >= len(header) > 1 for row in rows) > len(rows)
+
+
+def _has_row_names(layout: _Layout, lines: list[str]) -> bool:
+    """Whether each row begins with a name that has no heading, as R's `write.table` saves it."""
+    header, rows = layout.rows[0], [row for row in layout.rows[1:] if row]
+    if not rows or any(len(row) != len(header) + 1 for row in rows):
+        return False
+    # A separator at the end of each row, or a decimal comma in each, adds a cell too.
+    is_unambiguous = layout.separator != "," or lines[0].startswith('"')
+    are_distinct = len({row[0] for row in rows}) == len(rows)
+    return is_unambiguous and are_distinct and any(row[-1].strip() for row in rows)
 
 
 def _lines(text: str) -> Iterator[str]:

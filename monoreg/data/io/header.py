@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from monoreg.data.io.cells import INVISIBLE
 from monoreg.errors import InputError, suggest
@@ -15,17 +16,22 @@ MAX_FILE_COLUMNS = MAX_COLUMNS + 1  # the features and the target
 _LETTER = re.compile(r"[^\W\d]")
 
 
-def find_header(
-    rows: Sequence[Sequence[str]], wanted: Sequence[str]
-) -> tuple[tuple[int, int], int]:
-    """The merit and the place of the row with the most wanted names, and then the most words."""
+class HeaderRow(NamedTuple):
+    """A row's place, and its merit as a header: its count of wanted names, and then of words."""
+
+    place: int
+    merit: tuple[int, int]
+
+
+def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> HeaderRow:
+    """The first of the rows that have the greatest merit."""
     keys = set(map(_key, wanted))
     merits = [
         (len(keys.intersection(map(_key, row))), sum(bool(_LETTER.search(cell)) for cell in row))
         for row in rows
     ]
     best = max(merits, default=(0, 0))
-    return best, merits.index(best) if merits else 0
+    return HeaderRow(merits.index(best) if merits else 0, best)
 
 
 def column_names(header: Sequence[str], wanted: Sequence[str], path: Path) -> list[str]:
@@ -59,6 +65,7 @@ def column_names(header: Sequence[str], wanted: Sequence[str], path: Path) -> li
 
 
 def refuse_repeats(names: Sequence[str], path: Path) -> None:
+    """Refuse a name that stands twice."""
     if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise InputError(f"{path} has the column {twice[0]!r} twice. Rename one.")
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monoreg.data.io.cells import TEXT, CellError, as_cells, joined, matches
-from monoreg.encoding.cells import first_cell
+from monoreg.data.io.options import DECIMAL_MARKS
+from monoreg.schema.cells import first_cell
 
-MARKS = (".", ",")
 _SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}"
 _GROUPING = {".": f"[,{_SPACES}]", ",": f"[.{_SPACES}]"}
 _DIGITS = {
@@ -29,7 +29,7 @@ _PARTS = (
     rf"(?P<suffix>{_WORD}(?: {_WORD})*)?(?P<end>[-)]?)$"
 )
 _ACCOUNTING_ZERO = r"^(\p{Sc}) *-$|^- *(\p{Sc})$"
-_DECISIVE = 300  # cells
+_DECISIVE = 300  # a lead of this many cells settles the decimal mark
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -57,6 +57,14 @@ def split_numbers(cells: pd.Series) -> pd.DataFrame:
 def are_digits(digits: pd.Series) -> np.ndarray:
     """Whether each cell's digits make a number with either decimal mark."""
     return matches(digits, "|".join(_DIGITS.values()))
+
+
+def are_grades(cells: pd.Series) -> bool:
+    """Whether the cells are grades such as 1, 2+ and 2-, in which a final minus is no sign."""
+    present = cells.dropna()
+    return b"-" in joined(present) and bool(
+        matches(present, r"\d\d?[-+]?").all() and matches(present, ".*-").any()
+    )
 
 
 def units_of(parts: pd.DataFrame) -> list[str]:
@@ -89,9 +97,9 @@ def shown_mark(columns: Iterable[pd.Series]) -> tuple[str | None, dict[str, pd.S
             continue
         marked = cells[matches(cells, ".*[.,].*")].str.strip()
         digits = split_numbers(marked).digits
-        point, comma = (matches(digits, _DIGITS[mark]) for mark in MARKS)
+        point, comma = (matches(digits, _DIGITS[mark]) for mark in DECIMAL_MARKS)
         votes.update({".": (point & ~comma).sum(), ",": (comma & ~point).sum()})
-        for mark in MARKS:
+        for mark in DECIMAL_MARKS:
             if (either := point & comma & matches(digits, f".*[{mark}].*")).any():
                 undecided.setdefault(mark, marked[either])
         if abs(votes["."] - votes[","]) > _DECISIVE:
@@ -132,6 +140,8 @@ def read_numbers(cells: pd.Series, mark: str) -> tuple[np.ndarray, str]:
         cells = cells.mask(truth, cells[truth].str.lower().map(_TRUTH).astype(TEXT))
     parts = split_numbers(cells)
     wrong = cells.notna().to_numpy() & ~matches(parts.digits, _DIGITS[mark])
+    if are_grades(cells):
+        wrong = matches(cells, ".*-")
     if wrong.any():
         raise CellError(
             f"Column {cells.name!r} holds numbers (decimal mark {mark!r}), but has the text "

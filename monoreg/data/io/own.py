@@ -1,240 +1,174 @@
 """The user's own file as a `Table`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, combinations
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, replace
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from monoreg.data.io.files import FileOptions
 from monoreg.data.io.reading import Reader
+from monoreg.data.keys import TableKeys
 from monoreg.data.table import Table, split
-from monoreg.encoding.cells import as_numbers, first_cell, label_of
+from monoreg.data.tasks import choose_task
 from monoreg.errors import InputError
+from monoreg.schema.cells import as_numbers, first_cell
+from monoreg.schema.column import Column
+from monoreg.schema.inference import merged_levels
+from monoreg.schema.levels import Spellings, label_of
+from monoreg.schema.schema import Schema
 from monoreg.spec.domain import Feature
 
+_KIND_NAMES = {"boolean": "true/false", "category": "text", "ordered": "text"}
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class FileTable(Table):
-    """A table, with the reading of the file that it came from."""
+    """A table, with what the reader found in its file.
 
-    reading: dict[str, Any] = field(default_factory=dict)
+    Attributes:
+        schema: Each column that was read, with its unit, and the file's conventions.
+        text_encoding: That of a text file.
+        rows_left_out: How many rows were proved to be no data.
+    """
+
+    schema: Schema
+    text_encoding: str | None = None
+    rows_left_out: int = 0
 
     def fingerprint(self) -> str:
         """Also covers the units and the order of dates, since a model keeps them."""
-        columns = self.reading["columns"].items()
-        spellings = [(k, v["unit"], v["dates"]) for k, v in columns if v["unit"] or v["dates"]]
+        spellings = [(c.name, c.unit, c.date_order) for c in self.schema if c.unit or c.date_order]
         return super().fingerprint() + (repr(spellings) if spellings else "")
 
     def describe(self) -> str:
         """How the file was read: a line for the file, and one for each column."""
-        reading, rows = self.reading, pd.concat([self.train, self.validation, self.test])
-        facts = [f"{reading['rows']:,} rows"]
-        facts += [f"{reading['left_out']:,} left out"] * bool(reading["left_out"])
-        facts += filter(None, [reading["encoding"]])
-        for key, words in (("separator", "separator"), ("decimal", "decimal mark")):
-            facts += [f"{words} {reading[key]!r}"] * bool(reading[key])
+        rows = len(self.train) + len(self.validation) + len(self.test)
+        facts, file = [f"{rows:,} rows"], self.schema.file
+        if self.rows_left_out:
+            facts.append(f"{self.rows_left_out:,} left out")
+        if self.text_encoding:
+            facts.append(self.text_encoding)
+        if file and file.separator:
+            facts.append(f"separator {file.separator!r}")
+        if file and file.decimal:
+            facts.append(f"decimal mark {file.decimal!r}")
         lines = [("column", "kind", "unit", "missing", "values")]
-        for name, column in reading["columns"].items():
-            kind = ", ".join(filter(None, [column["kind"], column["dates"]])).replace("_", " ")
-            values = _extent(rows[name].dropna(), column["kind"]) if name in rows else ""
-            lines.append((name, kind, column["unit"] or "", f"{column['missing']:,}", values))
+        lines += [_describe_column(column, rows) for column in self.schema]
         widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
         aligned = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
         return "\n".join([f"Read {', '.join(facts)}.", *aligned])
 
 
-def _extent(cells: pd.Series, kind: str) -> str:
-    if cells.empty or kind not in ("number", "date"):
-        return f"{cells.nunique():,} levels" if kind == "text" else ""
-    ends = cells.min(), cells.max()
-    return " to ".join(f"{end:.7g}" if isinstance(end, float) else str(end) for end in ends)
+def read_table(path: str | Path, target: str, **keys: Any) -> FileTable:
+    """Read a file, and split it. `TableKeys` has the further keys of `data=table`."""
+    settings = TableKeys.from_flat({"target": target, **keys})
+    constraints, roles = settings.constraints, settings.columns.roles()
+    target, group, time = roles["target"], roles.get("groups"), roles.get("time")
 
-
-def read_table(
-    path: str,
-    target: str,
-    increasing: Sequence[Feature] = (),
-    decreasing: Sequence[Feature] = (),
-    ordered: Mapping[str, Sequence[Any]] | None = None,
-    positive_class: Any = None,
-    task: str = "auto",
-    drop: Sequence[str] = (),
-    text: Sequence[str] = (),
-    decimal: str | None = None,
-    validation: float = 0.16,
-    test: float = 0.2,
-    seed: int = 0,
-    *,
-    dates: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    missing: Sequence[Any] = (),
-    valley: Sequence[Feature] = (),
-    peak: Sequence[Feature] = (),
-    special: Mapping[str, Sequence[Any]] | None = None,
-    classes: Sequence[Any] | None = None,
-    loss: str | None = None,
-    quantile: float | Sequence[float] | None = None,
-    power: float | None = None,
-    exposure: str | None = None,
-    weight: str | None = None,
-    groups: str | None = None,
-    time: str | None = None,
-) -> Table:
-    """Read a file, and split it. The keys are in table.yaml."""
-    target, drop, text = str(target), list(map(str, drop)), list(map(str, text))
-    ordered, special = _lists_by_column("ordered", ordered), _lists_by_column("special", special)
-    roles = _roles(drop, target=target, exposure=exposure, weight=weight, groups=groups, time=time)
-    _check_loss(loss, quantile=quantile, tweedie=power)
-    if classes is not None and (isinstance(classes, str) or not isinstance(classes, Sequence)):
-        raise InputError(f"data.classes is {classes!r}. List them: 'data.classes=[low,mid,high]'.")
-    shaped = {"increasing": increasing, "decreasing": decreasing, "valley": valley, "peak": peak}
-    named = [*roles.values(), *chain(*shaped.values()), *ordered, *special, *drop, *text]
-    levels = {name: list(map(label_of, order)) for name, order in ordered.items()}
-    levels[target] = [label_of(each) for each in classes or [positive_class] if each is not None]
-    labels = [*text, *filter(None, [roles.get("groups")])]
-    reader = Reader(
-        str(path),
-        list(dict.fromkeys(each for each in named if isinstance(each, str))),
-        FileOptions(decimal, dates, encoding, sheet, missing, prefix="data."),
-        levels,
-        verbatim=labels,
-    )
-    only_to_split = [name for name in drop if name == roles.get("time") != roles.get("groups")]
-    left_out = set(drop) - set(roles.values())
-    columns = [name for name in reader.file.columns if name and name not in left_out]
-    frame, reading = reader.whole(columns, text=[*labels, *ordered])
+    reader = Reader(path, _named_columns(settings), settings.file, _known_levels(settings))
+    frame, schema = _read_columns(reader, settings)
     if isinstance(frame[target].dtype, pd.CategoricalDtype):
         frame[target] = frame[target].astype(frame[target].cat.categories.dtype)
     for key in ("exposure", "weight"):
         if key in roles:
             _check_amounts(key, frame[roles[key]])
-    if task == "auto" and (classes or loss or exposure):
-        task = "classification" if classes else "regression"
-    task = _task(frame[target], task, positive_class, classes)
+    task = choose_task(frame[target], settings.target, has_exposure="exposure" in roles)
     stratify = target if task == "classification" else None
-    parts = split(frame, validation, test, seed, stratify, roles.get("groups"), roles.get("time"))
-    others = [target, roles.get("weight"), roles.get("groups"), *only_to_split]
-    features = frame.columns.difference(list(filter(None, others)), sort=False)
-    arguments: dict[str, Any] = {
-        key: [_name(feature, features) for feature in given] for key, given in shaped.items()
-    }
-    for key, part in zip(("train", "validation", "test"), parts, strict=True):
-        arguments[key] = part.drop(columns=only_to_split)
+    parts = split(frame, **asdict(settings.split), stratify=stratify, group=group, time=time)
+
+    # A time that is in `drop` orders the rows, and then goes. A group stays, and is no feature.
+    if time in settings.columns.names("drop") and time != group:
+        parts = tuple(part.drop(columns=time) for part in parts)  # type: ignore[assignment]
+    features = [name for name in parts[0] if name not in (target, roles.get("weight"), group)]
+    arguments = asdict(settings.target) | {"task": task}
+    for key, listed in constraints.lists().items():
+        arguments[key] = [_feature_name(feature, features) for feature in listed]
     return FileTable(
+        *parts,
+        target,
         **arguments,
-        target=target,
-        task=task,
-        ordered=ordered,
-        positive_class=positive_class,
-        special=special,
-        classes=classes,
-        loss=loss,
-        quantile=quantile,
-        power=power,
+        ordered=constraints.by_column("ordered"),
+        special=constraints.by_column("special"),
         exposure=roles.get("exposure"),
         weight=roles.get("weight"),
-        group=roles.get("groups"),
-        reading=reading,
+        group=group,
+        schema=schema,
+        text_encoding=reader.file.encoding,
+        rows_left_out=reader.rows.count,
     )
 
 
-def _lists_by_column(key: str, given: Any) -> dict[str, Any]:
-    given = {} if given is None else given
-    if not isinstance(given, Mapping) or any(np.ndim(each) != 1 for each in given.values()):
-        raise InputError(f"data.{key} is {given!r}. Write 'data.{key}={{column:[a,b]}}'.")
-    return {str(name): values for name, values in given.items()}
+def _named_columns(settings: TableKeys) -> list[str]:
+    """Every column that some key names."""
+    columns, constraints = settings.columns, settings.constraints
+    named = [*columns.roles().values(), *chain(*constraints.lists().values())]
+    named += [*constraints.by_column("ordered"), *constraints.by_column("special")]
+    named += [*columns.names("drop"), *columns.names("text"), *columns.names("numbers")]
+    return list(dict.fromkeys(name for name in named if isinstance(name, str)))
 
 
-def _roles(drop: Sequence[str], **given: Any) -> dict[str, str]:
-    """The column of each key that names one."""
-    roles = {key: str(name) for key, name in given.items() if name is not None}
-    for key, name in roles.items():
-        if not np.isscalar(given[key]):
-            raise InputError(f"data.{key} is {name}. Give the name of one column.")
-        if name in drop and key in ("target", "exposure"):
-            raise InputError(f"The {key} {name!r} is also in data.drop. Take it out of that list.")
-    for first, second in combinations(roles, 2):
-        if roles[first] == roles[second] and first != "groups":
-            raise InputError(f"data.{first} and data.{second} are both {roles[first]!r}. Keep one.")
-    return roles
+def _known_levels(settings: TableKeys) -> dict[str, list[str]]:
+    """The levels of the columns for which the keys list them all."""
+    orders = settings.constraints.by_column("ordered")
+    if settings.target.classes:
+        orders[str(settings.columns.target)] = settings.target.classes
+    return {name: [label_of(level) for level in order] for name, order in orders.items()}
 
 
-def _check_loss(loss: str | None, **settings: Any) -> None:
-    for needed, value in settings.items():
-        if value is not None and loss != needed:
-            key = "power" if needed == "tweedie" else needed
-            raise InputError(
-                f"Only data.loss={needed} reads data.{key}. Set it, or leave both out."
-            )
+def _read_columns(reader: Reader, settings: TableKeys) -> tuple[pd.DataFrame, Schema]:
+    """The columns that are used, with one spelling for each level."""
+    keys, roles = settings.columns, settings.columns.roles()
+    dropped = set(keys.names("drop")) - set(roles.values())
+    columns = [name for name in reader.file.columns if name and name not in dropped]
+    verbatim = [*keys.names("text"), *([roles["groups"]] if "groups" in roles else [])]
+    not_features = (roles["target"], roles.get("weight"), roles.get("groups"))
+    features = [name for name in columns if name not in (*not_features, *keys.names("drop"))]
+    constrained = [
+        _feature_name(each, features) for each in chain(*settings.constraints.lists().values())
+    ]
+    quantities = [
+        *constrained,
+        *roles.values(),
+        *keys.names("numbers"),
+        *settings.constraints.by_column("special"),
+    ]
+    frame, schema = reader.whole(
+        columns, [*verbatim, *settings.constraints.by_column("ordered")], quantities
+    )
+    for name in columns:
+        if name not in verbatim and name in reader.parser.text_columns:
+            frame[name] = _with_one_spelling(frame[name], reader.parser.levels.get(name))
+            merged = replace(schema[name], levels=tuple(frame[name].cat.categories))
+            schema = schema.with_column(replace(merged, high=len(merged.levels) - 1.0))
+    return frame, schema
+
+
+def _with_one_spelling(cells: pd.Series, known: Collection[str] | None) -> pd.Series:
+    """The cells, each spelled as the `known` level or else the commonest one that it stands for."""
+    levels = merged_levels(cells) if known is None else list(known)
+    spellings, respelled = Spellings(levels), []
+    for cell in cells.cat.categories.tolist():
+        code = spellings.find(cell)
+        respelled.append(cell if code is None else levels[code])
+    codes, distinct = pd.factorize(np.array(respelled, dtype=object))
+    values = pd.Categorical.from_codes(np.append(codes, -1)[cells.cat.codes], distinct.tolist())
+    return pd.Series(values, cells.index)
 
 
 def _check_amounts(key: str, cells: pd.Series) -> None:
     values = as_numbers(cells)
-    wrong, needed = (
-        (~(values > 0), "above 0") if key == "exposure" else (~(values >= 0), "0 or more")
-    )
-    if wrong.any():
+    is_valid, needed = (values > 0, "above 0") if key == "exposure" else (values >= 0, "0 or more")
+    if not is_valid.all():
         raise InputError(
-            f"The {key} {cells.name!r} has {first_cell(cells, wrong)}, but each must be {needed}. "
-            "Correct or delete such rows."
+            f"The {key} {cells.name!r} has {first_cell(cells, ~is_valid)}, but each must be "
+            f"{needed}. Correct or delete such rows."
         )
 
 
-def _task(target: pd.Series, task: str, positive_class: Any, classes: Any) -> str:
-    if target.isna().any():
-        raise InputError(
-            f"The target {target.name!r} is missing in row {target.index[target.isna()][0]}. "
-            "Fill it in or delete the row."
-        )
-    values = target.unique()
-    labels = [label_of(value) for value in values[:3]]
-    if len(labels) == 1:
-        raise InputError(
-            f"The target {target.name!r} has one class only, {labels[0]!r}. Add rows of another."
-        )
-    is_number = pd.api.types.is_numeric_dtype(target)
-    if task == "auto":
-        if is_number:
-            _refuse_stray_value(target)
-        task = "regression" if is_number and len(labels) > 2 else "classification"
-    if task == "regression" and not is_number:
-        cell = first_cell(target, target.notna())
-        raise InputError(f"Regression needs numbers, but the target {target.name!r} has {cell}.")
-    if task == "regression" and positive_class is not None:
-        raise InputError(
-            f"data.positive_class is set, but the target {target.name!r} is a regression."
-        )
-    if task != "classification" or classes is not None:
-        return task
-    if len(labels) > 2:
-        raise InputError(
-            f"The target {target.name!r} has {len(values):,} classes. If they have an order, list "
-            f"them from lowest to highest: 'data.classes=[{','.join(labels)}]'."
-        )
-    if not is_number and positive_class is None:
-        usual, rarer = target.value_counts().index
-        raise InputError(
-            f"The target {target.name!r} holds {usual!r} and {rarer!r}. Say whose "
-            f"""probability the constraints are about: "data.positive_class='{rarer}'"."""
-        )
-    return task
-
-
-def _refuse_stray_value(target: pd.Series) -> None:
-    """One or two rows that are no data must not turn a 0/1 target into a regression."""
-    stray = ~target.isin([0, 1])
-    if 0 < stray.sum() <= 2 and len(target) >= 20 and not target[stray].isin([2, 3, 4]).all():
-        raise InputError(
-            f"The target {target.name!r} is 0 or 1, but for {first_cell(target, stray)}. Delete "
-            "that row if it is a total or a mistake. Otherwise set data.task=regression."
-        )
-
-
-def _name(feature: Feature, features: pd.Index) -> str:
+def _feature_name(feature: Feature, features: list[str]) -> str:
     if isinstance(feature, str):
         return feature
     if not (isinstance(feature, int) and 0 <= feature < len(features)):
@@ -243,3 +177,19 @@ def _name(feature: Feature, features: pd.Index) -> str:
             "Put a name that looks like a number in quotes."
         )
     return features[feature]
+
+
+def _describe_column(column: Column, rows: int) -> tuple[str, str, str, str, str]:
+    kind = _KIND_NAMES.get(column.kind, column.kind)
+    if column.date_order:
+        kind += ", " + column.date_order.replace("_", " ")
+    if column.missing_share == 1 or column.kind == "boolean":
+        values = ""
+    elif column.has_levels:
+        values = f"{len(column.levels):,} levels"
+    elif column.kind == "number":
+        values = f"{column.low:.7g} to {column.high:.7g}"
+    else:
+        values = f"{column.label(column.low)} to {column.label(column.high)}"
+    missing = round((column.missing_share or 0) * rows)
+    return column.name, kind, column.unit or "", f"{missing:,}", values

@@ -7,7 +7,7 @@ import pytest
 
 from monoreg.data.io import delimited, files
 from monoreg.data.io.own import read_table
-from monoreg.data.io.spreadsheet import write_csv
+from monoreg.data.io.writing import write_table
 from monoreg.errors import InputError
 
 FRAME = pd.DataFrame(
@@ -196,7 +196,7 @@ def test_an_unnamed_column_is_not_dropped_silently(tmp_path):
 
 def test_written_text_stays_text_and_numbers_stay_numbers(tmp_path):
     cells = ["=1+1", "@x", "+a", "-2+3", "-1.5", "+3", "-1 234,5", "-$5", "-", "a\rb", "plain"]
-    write_csv([pd.DataFrame({"=name": cells, "n": -1.5})] * 2, tmp_path / "out.csv")
+    write_table([pd.DataFrame({"=name": cells, "n": -1.5})] * 2, tmp_path / "out.csv")
     back = pd.read_csv(tmp_path / "out.csv", dtype=str)
     assert back["'=name"].tolist() == 2 * ["'=1+1", "'@x", "'+a", "'-2+3", *cells[4:]]
     assert set(back.n) == {"-1.5"}

@@ -5,9 +5,12 @@ import pandas as pd
 import pytest
 
 from monoreg.data.io import delimited
-from monoreg.data.io.files import FileOptions
+from monoreg.data.io.options import FileOptions
+from monoreg.data.io.own import read_table
 from monoreg.data.io.reading import Reader, read_rows
 from monoreg.errors import InputError
+from monoreg.schema.column import Column
+from monoreg.schema.schema import Schema
 
 DAYS = pd.to_datetime(["2023-04-05", "2021-12-16", "2022-06-30", "2022-01-09"])
 ISO = DAYS.strftime("%Y-%m-%d").tolist()
@@ -22,12 +25,17 @@ def write(tmp_path):
     return write
 
 
-def scored(path, kinds, stored, **options):
-    reader = Reader(path, list(kinds), FileOptions(**options), stored=stored)
-    return pd.concat(features for _, features in reader.chunks(kinds))
+def scored(path, schema, **options):
+    reader = Reader.for_model(path, schema, FileOptions(**options))
+    return pd.concat(chunk.features for chunk in reader.chunks())
 
 
-def reading_of(path):
+def of_kinds(**kinds):
+    """The schema of a model that was not trained on a file."""
+    return Schema(tuple(Column(name, kind, 0, 20_000) for name, kind in kinds.items()))
+
+
+def schema_of(path):
     return Reader(path, ["x"], FileOptions()).whole(["x"])[1]
 
 
@@ -54,7 +62,7 @@ def reading_of(path):
 )
 def test_a_number_is_read_as_written(write, cells, numbers, unit):
     assert read_rows(write(x=cells)).x.tolist() == numbers
-    assert reading_of(write(x=cells))["columns"]["x"]["unit"] == unit
+    assert schema_of(write(x=cells))["x"].unit == unit
 
 
 @pytest.mark.parametrize(
@@ -78,6 +86,8 @@ def test_mixed_units_are_refused(write, cells):
         ["18-25", "26-35"],
         ["NA", "None", "EU"],
         ["a", "A"],
+        ["1", "2", "2-", "3", "3-"],
+        ["1", "2+", "2", "2-", "3", "4", "5"],
     ],
 )
 def test_labels_stay_labels(write, cells):
@@ -165,39 +175,93 @@ def test_a_cell_that_is_no_date_like_the_others_is_named(write, cell):
 
 
 def test_training_settles_what_a_later_file_leaves_open(write):
-    stored = reading_of(write(x=DAYS.strftime("%m/%d/%Y")))
-    assert scored(write(x=["05/04/2023"]), {"x": "date"}, stored).x[2] == "2023-05-04"
+    stored = schema_of(write(x=DAYS.strftime("%m/%d/%Y")))
+    assert scored(write(x=["05/04/2023"]), stored).x[2] == "2023-05-04"
     with pytest.warns(UserWarning, match="day_first in this file, but were month_first"):
-        assert scored(write(x=["31/01/2023"]), {"x": "date"}, stored).x[2] == "2023-01-31"
+        assert scored(write(x=["31/01/2023"]), stored).x[2] == "2023-01-31"
 
-    thousands, kinds = ["12.500", "3.250"], {"x": "number"}
-    stored = reading_of(write("\t", x=["1.234,5"]))
-    assert scored(write("\t", x=thousands), kinds, stored).x.tolist() == [12500, 3250]
-    for stored in (None, reading_of(write(x=["1.5"]))):
+    thousands = ["12.500", "3.250"]
+    stored = schema_of(write("\t", x=["1.234,5"]))
+    assert scored(write("\t", x=thousands), stored).x.tolist() == [12500, 3250]
+    for stored in (of_kinds(x="number"), schema_of(write(x=["1.5"]))):
         with pytest.raises(InputError, match="'12.500' in row 2.*decimal=','"):
-            scored(write("\t", x=thousands), kinds, stored)
+            scored(write("\t", x=thousands), stored)
 
-    stored = reading_of(write(x=["$5"]))
-    assert scored(write(x=["6"]), kinds, stored).x[2] == 6
+    stored = schema_of(write(x=["$5"]))
+    assert scored(write(x=["6"]), stored).x[2] == 6
     with pytest.raises(InputError, match=r"'€6' in row 2, but its unit in training is '\$'"):
-        scored(write(x=["€6"]), kinds, stored)
+        scored(write(x=["€6"]), stored)
 
 
 def test_serial_numbers_are_dates_where_the_model_takes_dates(write):
     with pytest.warns(UserWarning, match="45021.5 is 2023-04-05 12:00"):
-        rows = scored(write(x=["", "45021.5"]), {"x": "date"}, None)
+        rows = scored(write(x=["", "45021.5"]), of_kinds(x="date"))
     assert rows.x.dropna().tolist() == ["2023-04-05T12:00:00"]
 
 
 def test_a_cell_in_a_later_chunk_settles_the_first(write, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK", 40)
     path = write("\t", x=["1.000"] * 6 + ["2,5"], day=["05/04/2023"] * 6 + ["12/31/2023"])
-    rows = scored(path, {"x": "number", "day": "date"}, None)
+    rows = scored(path, of_kinds(x="number", day="date"))
     assert (rows.x[2], rows.day[2]) == (1000, "2023-05-04")
 
 
 def test_spellings_of_one_level_are_merged_with_a_warning(write):
-    path = write(x=["Köln", "Ko\u0308ln", "Köln", "KÖLN", "Köln.\u200b", "Bonn"])
-    with pytest.warns(UserWarning, match="'KÖLN' is read as 'Köln'"):
-        assert read_rows(path).x.tolist() == ["Köln"] * 5 + ["Bonn"]
-    assert read_rows(path, text=["x"]).x.nunique() == 4
+    path = write(x=["Köln", "Ko\u0308ln", "Köln", "KÖLN", "Köln.\u200b", "Bonn"] * 3, y=range(18))
+    with pytest.warns(UserWarning, match="is read as 'Köln'"):
+        assert read_table(path, "y").schema["x"].levels == ("Köln", "Bonn")
+    assert len(read_table(path, "y", text=["x"]).schema["x"].levels) == 5
+
+
+@pytest.mark.parametrize(
+    ("sep", "cells"),
+    [(",", ["-999", "-999.0", "-9.99E2", "1.5"]), (";", ["-999", "-999,0", "-999,00", "1,5 €"])],
+)
+def test_a_missing_mark_matches_as_a_number(write, sep, cells):
+    rows = read_rows(write(sep, x=cells, word=[*cells[:2], "a", "b"]), missing=[-999])
+    assert (rows.x.dropna().tolist(), rows.word.dropna().tolist()) == ([1.5], ["a", "b"])
+
+
+def test_digits_with_leading_zeros_are_codes_unless_a_key_makes_them_numbers(write):
+    path = write(x=["00501", *range(10_001, 10_030)], y=range(30))
+    assert "00501" in read_table(path, "y").schema["x"].levels
+    for keys in ({"numbers": ["x"]}, {"increasing": ["x"]}, {"decreasing": [0]}):
+        assert read_table(path, "y", **keys).schema["x"].low == 501
+
+
+@pytest.mark.parametrize(
+    ("sep", "cell"), [(",", "$20,000 "), (";", "£20,000"), ("\t", "$20,000"), (";", "20.000 €")]
+)
+def test_a_currency_sign_tells_thousands_from_decimals(write, sep, cell):
+    assert read_rows(write(sep, x=[cell])).x.tolist() == [20_000]
+
+
+def test_years_of_two_digits_are_asked_for_where_they_run_through_the_usual_cut(write):
+    births = [f"05-May-{year}" for year in range(25, 85, 3)]
+    with pytest.raises(InputError, match="either century.*first_year=1925"):
+        read_rows(write(x=births))
+    assert read_rows(write(x=births), first_year=1925).x.tolist()[::19] == [
+        "1925-05-05",
+        "1982-05-05",
+    ]
+    loans = [f"05-May-{year % 100:02}" for year in range(1950, 2025)]
+    assert read_rows(write(x=loans)).x.tolist()[::74] == ["1950-05-05", "2024-05-05"]
+    trained = schema_of(write(x=["1925-01-01", "1984-01-01"]))
+    assert scored(write(x=["05-May-30"]), trained).x[2] == "1930-05-05"
+
+
+def test_percent_and_bare_numbers_are_never_mixed_by_a_guess(write):
+    in_percent, in_fractions = schema_of(write(x=["0%", "25%"])), schema_of(write(x=[0, 0.25]))
+    for schema, cell, converted in ((in_percent, 0.1799, 17.99), (in_fractions, "17.99%", 0.1799)):
+        with pytest.raises(InputError, match="percent=fraction"):
+            scored(write(x=[cell]), schema)
+        assert scored(write(x=[cell]), schema, percent="fraction").x[2] == converted
+    assert scored(write(x=[0.5]), in_percent, percent="points").x[2] == 0.5
+    assert scored(write(x=[17.99]), in_percent).x[2] == 17.99
+    with pytest.raises(InputError, match="'5k' in row 2, but its unit in training is not written"):
+        scored(write(x=["5k"]), Schema((Column("x", "number", 1000, 9000),)))
+
+
+def test_a_duration_is_read_as_one(write):
+    path = write(x=pd.to_timedelta([1.5, -0.25, None], unit="D"))
+    assert (schema_of(path)["x"].kind, schema_of(path)["x"].high) == ("duration", 1.5)

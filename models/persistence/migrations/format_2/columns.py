@@ -13,7 +13,7 @@ def upgrade(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     if "estimator" not in description:
         return
     estimator = description["estimator"]
-    columns, reading = estimator["encoding"], estimator["reading"]
+    columns, reading = estimator["encoding"], estimator.pop("reading")
     schema = {"columns": [_column(old, reading) for old in columns], "file": _file(reading)}
     estimator["encoding"] = {"schema": schema, "encoders": [_encoder(old) for old in columns]}
 
