@@ -118,9 +118,6 @@ class ConstrainedLayer(nn.Module):
                 "has none, the layers before this one have diverged: lower the learning rate."
             )
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"_projection": ContentCache(), "_tables": ContentCache()} | state)
-
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if not keep_vars and is_eager(self.weight) and not self.weight.is_meta:

@@ -64,7 +64,6 @@ class Calibrator(ConstrainedLayer):
     convexity: Tensor
     turning: Tensor
     turns: Tensor
-    _any_turning = False
 
     def __init__(
         self,
@@ -78,7 +77,7 @@ class Calibrator(ConstrainedLayer):
         missing: bool = True,
         width: int | None = None,
     ) -> None:
-        table = padded(keypoints, width)
+        table = padded(keypoints, width).to(torch.get_default_device())
         columns = len(table)
         super().__init__(columns, columns, torch.empty(columns, table.shape[1] + 1))
         self.bounds, self._takes_nan = output_bounds(bounds), missing
@@ -120,7 +119,7 @@ class Calibrator(ConstrainedLayer):
         `weights`, one for each row, weigh the quantiles.
         """
         most = check_integer("keypoints", keypoints, 2)
-        rows = data if isinstance(data, Tensor) else torch.tensor(np.asarray(data, dtype=float))
+        rows = data if isinstance(data, Tensor) else torch.from_numpy(np.array(data, float))
         if rows.ndim != 2 or not rows.numel():
             raise InputError(f"Expected data as (rows, columns), not {tuple(rows.shape)}.")
         finite = rows.isfinite()
@@ -145,7 +144,7 @@ class Calibrator(ConstrainedLayer):
         slopes = (values[:, -1:] - values[:, :1]).expand(-1, len(place) - 1)
         straight = torch.cat([slopes, values[:, :1]], 1)
         self.weight[:, :-1] = torch.where(self.convexity[:, None] != 0, straight, values)
-        self.weight[:, -1] = spread_over(self.bounds, torch.tensor(0.5))
+        self.weight[:, -1] = spread_over(self.bounds, place.new_tensor(0.5))
 
     def curve(self, column: int) -> tuple[Tensor, Tensor]:
         """A column's keypoints, in the units of its input, and the outputs at them."""

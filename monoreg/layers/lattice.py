@@ -58,8 +58,6 @@ class Lattice(ConstrainedLayer):
     directions: Tensor
     edges: Tensor
     grid: Tensor
-    dominates: tuple[Pair, ...] = ()
-    complements: tuple[Pair, ...] = ()
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 No operation reads a value on the host. Masks are floats, as the CPU vectorises only those.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -47,11 +48,13 @@ class BatchedPiecewiseLinear:
     def serves(self, x: Tensor) -> bool:
         return True
 
-    def forward(self, cache: Any, x: Tensor, values: Tensor, *constants: Tensor) -> Any:
+    def forward(
+        self, cache: ContentCache | None, x: Tensor, values: Tensor, *constants: Tensor
+    ) -> Any:
         keypoints, counts = constants
-        low, high, widths, last, inner = (cache or ContentCache()).get(
-            lambda: _segments(keypoints, counts), keypoints, counts
-        )
+        prepare = partial(_segments, keypoints, counts)
+        segments = prepare() if cache is None else cache.get(prepare, keypoints, counts)
+        low, high, widths, last, inner = segments
         inside, for_nan = x.maximum(low).minimum(high), keypoints.shape[1]
         if last is not None:
             fraction = (inside - low).div_(widths)
@@ -98,7 +101,9 @@ class BatchedMultilinear:
             exact = False
         return x.shape[1] > 1 and (x.dtype == torch.float64 or (x.dtype == torch.float32 and exact))
 
-    def forward(self, cache: Any, x: Tensor, values: Tensor, *constants: Tensor) -> Any:
+    def forward(
+        self, cache: ContentCache | None, x: Tensor, values: Tensor, *constants: Tensor
+    ) -> Any:
         inside, half = x.clamp(0, 1), x.shape[1] // 2
         sides = torch.stack([1 - inside, inside], 2)[:, :, :, None].unbind(1)
         rows, columns = _kronecker_products(sides[:half]), _kronecker_products(sides[half:])

@@ -18,7 +18,9 @@ class Form(Protocol):
 
     def serves(self, x: Tensor) -> bool: ...
 
-    def forward(self, cache: Any, x: Tensor, values: Tensor, *constants: Tensor) -> Any:
+    def forward(
+        self, cache: ContentCache | None, x: Tensor, values: Tensor, *constants: Tensor
+    ) -> Any:
         """The result, and what `backward` needs."""
 
     def backward(self, saved: Any, grad: Tensor, for_x: bool) -> tuple[Tensor | None, Tensor]:
@@ -34,7 +36,7 @@ class Fused:
     def serves(self, x: Tensor) -> bool:
         return has_kernels(x) and is_eager(x)
 
-    def forward(self, cache: Any, *tensors: Tensor) -> Any:
+    def forward(self, cache: ContentCache | None, *tensors: Tensor) -> Any:
         arrays, x = [tensor.numpy() for tensor in tensors], tensors[0]
         out = x.new_empty(x.shape[0], x.shape[-1])
         getattr(kernels(), self.name)(*arrays, out.numpy())
@@ -67,6 +69,8 @@ class LookUp:
             return self.definition(x, values, *constants)
         x, values = x.contiguous(), values.contiguous()
         if torch.is_grad_enabled() and (x.requires_grad or values.requires_grad):
+            if not x.is_cpu:  # Inside the function, the cache could not tell that this is training.
+                cache = None
             return _Differentiable.apply(x, values, (self.definition, form, cache, constants))
         return form.forward(cache, x, values, *constants)[0]
 

@@ -1,12 +1,20 @@
 """Flagging images whose slice totals are unlike those of clean images."""
 
-from typing import Any
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from monoreg.errors import InputError
+
+
+class ReadsTotals(Protocol):
+    """What the detector needs of a `GroupPenalty`."""
+
+    classes: int
+
+    def totals_and_logits(self, model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]: ...
 
 
 class TotalsDetector(nn.Module):
@@ -25,7 +33,7 @@ class TotalsDetector(nn.Module):
     means: Tensor
     whitening: Tensor
 
-    def __init__(self, penalty: Any, totals: Tensor, predicted: Tensor) -> None:
+    def __init__(self, penalty: ReadsTotals, totals: Tensor, predicted: Tensor) -> None:
         super().__init__()
         if not totals.isfinite().all():
             raise InputError("Some slice totals are NaN or infinite. Check x and the weights.")
@@ -35,7 +43,7 @@ class TotalsDetector(nn.Module):
         means = (members.T @ values / counts[:, None]).where(counts[:, None] > 0, values.mean(0))
         residuals = values - members @ means
         pooled = residuals.T @ residuals / len(values)
-        pooled += (1e-6 * float(pooled.trace()) or 1.0) * torch.eye(classes)
+        pooled += (1e-6 * float(pooled.trace()) or 1.0) * torch.eye(classes, device="cpu")
         scatter = torch.stack([residuals[rows].T @ residuals[rows] for rows in members.T.bool()])
         covariance = (scatter + classes * pooled) / (counts + classes)[:, None, None]
         like = totals.to(torch.promote_types(totals.dtype, torch.float32))

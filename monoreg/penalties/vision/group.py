@@ -119,9 +119,13 @@ class GroupPenalty(nn.Module):
         """The entropy of softmax(T / temperature), from 0 (one slice leads) to 1 (none does).
 
         This is the paper's score. Strong attacks lower it: `fit_detector` does better. Totals lie
-        far apart, so most scores are tiny. float64 keeps their order.
+        far apart, so most scores are tiny. float64 keeps their order. MPS has none, so there
+        the result is on the CPU.
         """
-        totals = self.totals(model, x).double() / check_number("temperature", temperature)
+        totals = self.totals(model, x)
+        if totals.is_mps:
+            totals = totals.cpu()
+        totals = totals.double() / check_number("temperature", temperature)
         entropy = torch.special.entr(totals.softmax(1)).sum(1)
         return (entropy / math.log(self.classes)).clamp(max=1)
 
@@ -155,7 +159,9 @@ class GroupPenalty(nn.Module):
                 f"{tuple(x.shape)} and {self.layer_name!r} gives {tuple(activations.shape)}."
             )
         y = logits.argmax(1) if y is None else checked_indices("y", y, x, self.classes)
-        maps = self._slices(activations)[torch.arange(len(x)), y].sum(1, keepdim=True)
+        maps = self._slices(activations)[torch.arange(len(x), device=y.device), y].sum(
+            1, keepdim=True
+        )
         return F.interpolate(maps, x.shape[2:], mode="bilinear")[:, 0]
 
     def totals_and_logits(self, model: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
