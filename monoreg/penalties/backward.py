@@ -1,17 +1,28 @@
-"""Adjusts the autograd graph of a penalty before its backward pass."""
+"""Reads and adjusts the autograd graph of a penalty, to spare work that changes no gradient."""
 
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-from monoreg.probing.probe import Probe
+from torch.autograd.graph import Node
 
 _NO_FORMULA = {"NotImplemented", "Error"}
 # The derivatives of ReLU, leaky ReLU and hardtanh. Each has a second derivative of exactly zero.
 _PIECEWISE_CONSTANT = {
     f"{name}BackwardBackward0" for name in ("Threshold", "LeakyRelu", "Hardtanh")
 }
+# Autograd has no class of error to itself, but each of its messages has one of these words.
+_AUTOGRAD_WORDS = re.compile(
+    r"\bgrad\b|autograd|gradient|derivative|differentia|backward|inplace|in-place|graph leaves"
+)
+
+
+def is_autograd_failure(error: RuntimeError) -> bool:
+    """Whether autograd could not follow the model, as against a full device or a time limit."""
+    is_plain = type(error) in (RuntimeError, NotImplementedError)
+    return is_plain and _AUTOGRAD_WORDS.search(str(error)) is not None
 
 
 def prepare_double_backward(slopes: Tensor) -> bool:
@@ -20,27 +31,38 @@ def prepare_double_backward(slopes: Tensor) -> bool:
     Torch passes a ReLU's second derivative on as a tensor of zeros, through the whole forward
     graph. Passing None in its place gives the same gradients without those matrix products.
     """
-    waiting, seen = [slopes.grad_fn], set()
-    while waiting:
-        node = waiting.pop()
-        if node is not None and node not in seen:
-            if type(node).__name__ in _NO_FORMULA:
-                return False
-            if type(node).__name__ in _PIECEWISE_CONSTANT:
-                node.register_hook(lambda gradients, _: (gradients[0], None))
-            seen.add(node)
-            waiting += [parent for parent, _ in node.next_functions]
+    for node in _nodes_behind(slopes):
+        name = type(node).__name__
+        if name in _NO_FORMULA:
+            return False
+        if name in _PIECEWISE_CONSTANT:
+            node.register_hook(_drop_second_gradient)
     return True
 
 
-def reaching(omega: Tensor, probe: Probe) -> Tensor:
-    """`omega`, from which each parameter with dense gradients gets one, even if it is zero."""
-    if not torch.is_grad_enabled():
-        return omega
-    tables = (m for m in probe.modules if isinstance(m, nn.Embedding | nn.EmbeddingBag))
-    sparse = {id(table.weight) for table in tables if table.sparse}
-    dense = [each for each in probe.parameters if id(each) not in sparse]
-    return _ZeroGradients.apply(omega, *dense).requires_grad_()
+def input_layer(
+    scores: Tensor, points: Tensor, modules: Sequence[nn.Module]
+) -> tuple[Node, Tensor] | None:
+    """The node and the weight of an `nn.Linear` that reads `points` as they are, if one does."""
+    weights = {id(module.weight) for module in modules if type(module) is nn.Linear}
+    for node in _nodes_behind(scores):
+        if type(node).__name__ == "AddmmBackward0":
+            _, (inputs, _), (transposed, _) = node.next_functions
+            weight = _leaf_behind(transposed, "TBackward0")
+            is_linear = weight is not None and id(weight) in weights
+            if is_linear and _leaf_behind(inputs, "CloneBackward0") is points:
+                assert weight is not None
+                return node, weight
+    return None
+
+
+def with_zero_gradients(omega: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+    """`omega`, from which each of `parameters` gets a gradient, even if it is zero.
+
+    So the same parameters get one whether or not a step meets a violation, as
+    DistributedDataParallel requires.
+    """
+    return _ZeroGradients.apply(omega, *parameters).requires_grad_()
 
 
 class _ZeroGradients(torch.autograd.Function):
@@ -53,3 +75,24 @@ class _ZeroGradients(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         pairs = zip(ctx.parameters, ctx.needs_input_grad[1:], strict=True)
         return gradient, *(torch.zeros_like(each) if needed else None for each, needed in pairs)
+
+
+def _nodes_behind(tensor: Tensor) -> Iterator[Node]:
+    waiting, seen = [tensor.grad_fn], set()
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in seen:
+            yield node
+            seen.add(node)
+            waiting += [parent for parent, _ in node.next_functions]
+
+
+def _leaf_behind(node: Node | None, kind: str) -> Tensor | None:
+    """The leaf tensor that `node` reads, if the node is of this kind and reads one."""
+    if node is None or type(node).__name__ != kind:
+        return None
+    return getattr(node.next_functions[0][0], "variable", None)
+
+
+def _drop_second_gradient(gradients: tuple[Tensor, ...], _: Any) -> tuple[Tensor | None, ...]:
+    return gradients[0], None

@@ -1,6 +1,7 @@
-"""The penalty on shapes beyond direction, by finite differences around the sampled points."""
+"""The part of the gradient penalty that keeps all other shapes, by finite differences."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,61 +15,81 @@ _SHORTEST = 0.02  # As a share of the range. Distances are log-uniform from ther
 _ROUNDING = 16  # Units in the last place.
 
 
-def terms(
-    probe: Probe, x: Tensor, margin: float, generator: torch.Generator | None
-) -> list[Tensor]:
-    """Each violated inequality's mean of `v * (v + s)`, with a graph through the violators alone.
+class _Trial(NamedTuple):
+    """One inequality, tried around the points numbered `rows`, and whether it fails at each."""
 
-    `v` is the violation as a slope over the range, and `s` the standard deviation of the output.
-    A square alone leaves small violations wherever the data pull against the shape. The linear
-    term removes them at a finite weight.
+    inequality: Inequality
+    rows: Tensor
+    result: Differences
+    fails: Tensor
+
+
+def total(
+    probe: Probe, points: Tensor, margin: float, generator: torch.Generator | None
+) -> tuple[Tensor | None, int]:
+    """The sum of `v * (v + s)` over the points, or None if it is 0, and how many of them violate.
+
+    `v` is a violation as a slope over the range, or for bounds and anchors in the output's units,
+    and `s` is the standard deviation of the output. A square alone leaves small violations wherever
+    the data pull against the shape. The linear term removes them at a finite weight.
     """
-    if not probe.claims.inequalities:
-        return []
-    tried = _tried(probe, x, margin, generator)
-    violated = [(each, result, wrong) for each, _, result, wrong in tried if wrong.any()]
+    trials = _try_each(probe, points, margin, generator)
+    violated = [trial for trial in trials if trial.fails.any()]
     if not violated:
-        return []
-    points = [result.points[wrong] for _, result, wrong in violated]
-    again = differences(probe, [each for each, *_ in violated], points)
-    means = []
-    for (inequality, first, wrong), result in zip(violated, again, strict=True):
-        excess = (margin * inequality.is_direction - result.slope).relu()
-        means.append((excess * (excess + first.outputs.std())).sum() / len(wrong))
-    return means
+        return None, 0
+    # The model is called again on the violators alone, now with a graph.
+    inequalities = [trial.inequality for trial in violated]
+    failing = [trial.result.points[trial.fails] for trial in violated]
+    sums = []
+    for trial, result in zip(violated, differences(probe, inequalities, failing), strict=True):
+        excess = -result.slope
+        if trial.inequality.is_direction:
+            excess = excess + margin
+        excess = excess.relu()
+        outputs = trial.result.outputs
+        deviation = outputs.std() if outputs.numel() > 1 else 0
+        # An inequality that was tried at only some of the points stands for all of them.
+        sums.append((excess * (excess + deviation)).sum() * (len(points) / len(trial.rows)))
+    return torch.stack(sums).sum(), int(_marks(points, violated).sum())
 
 
-def violators(probe: Probe, x: Tensor, margin: float, generator: torch.Generator | None) -> Tensor:
+def violators(
+    probe: Probe, points: Tensor, margin: float, generator: torch.Generator | None
+) -> Tensor:
     """Whether the penalty meets a violation around each point."""
-    marks = torch.zeros(len(x), dtype=torch.bool, device=x.device)
-    if probe.claims.inequalities:
-        for _, rows, _, wrong in _tried(probe, x, margin, generator):
-            marks[rows[wrong]] = True
+    return _marks(points, _try_each(probe, points, margin, generator))
+
+
+def _marks(points: Tensor, trials: list[_Trial]) -> Tensor:
+    marks = torch.zeros(len(points), dtype=torch.bool, device=points.device)
+    for trial in trials:
+        marks[trial.rows[trial.fails]] = True
     return marks
 
 
 @torch.no_grad()
-def _tried(
-    probe: Probe, x: Tensor, margin: float, generator: torch.Generator | None
-) -> list[tuple[Inequality, Tensor, Differences, Tensor]]:
-    """Each inequality, the rows of `x` that it is tried at, the result, and which of them fail."""
-    inequalities = probe.claims.inequalities
-    count = math.ceil(len(x) * min(1, _SHARED_ABOVE / len(inequalities)))
-    source = x.device if generator is None else generator.device
-    order = torch.randperm(len(x), generator=generator, device=source).to(x.device)
-    rows = order[torch.arange(len(inequalities) * count) % len(x)].view(-1, count)
-    draws = torch.rand(*rows.shape, 2, generator=generator, device=source).to(x)
-    reach = _SHORTEST ** draws[..., [0, 0, 1, 1]]
-    points = [
-        inequality.points(inequality.moved_inside(x[picked]), reaches)
-        for inequality, picked, reaches in zip(inequalities, rows, reach, strict=True)
+def _try_each(
+    probe: Probe, points: Tensor, margin: float, generator: torch.Generator | None
+) -> list[_Trial]:
+    inequalities, device = probe.claims.inequalities, points.device
+    count = math.ceil(len(points) * min(1, _SHARED_ABOVE / len(inequalities)))
+    source = device if generator is None else generator.device
+    order = torch.randperm(len(points), generator=generator, device=source).to(device)
+    turns = torch.arange(len(inequalities) * count, device=device) % len(points)
+    rows_of_each = order[turns].view(-1, count)
+    draws = torch.rand(*rows_of_each.shape, 2, generator=generator, device=source).to(points)
+    reaches = _SHORTEST ** draws.repeat_interleave(2, -1)  # The same below a point as above it.
+    around = [
+        inequality.points(inequality.moved_inside(points[rows]), reach)
+        for inequality, rows, reach in zip(inequalities, rows_of_each, reaches, strict=True)
     ]
-    unit, tried = _ROUNDING * torch.finfo(probe.dtype).eps, []
-    results = differences(probe, inequalities, points)
-    for inequality, picked, result in zip(inequalities, rows, results, strict=True):
+    results = differences(probe, inequalities, around)
+    relative_rounding = _ROUNDING * torch.finfo(probe.dtype).eps
+    trials = []
+    for inequality, rows, result in zip(inequalities, rows_of_each, results, strict=True):
         if margin and inequality.is_direction:
             holds = result.slope >= margin
         else:
-            holds = result.slack >= -unit * result.outputs.abs().max()
-        tried.append((inequality, picked, result, ~holds))
-    return tried
+            holds = result.slack >= -relative_rounding * result.outputs.abs().max()
+        trials.append(_Trial(inequality, rows, result, ~holds))
+    return trials

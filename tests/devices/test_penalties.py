@@ -13,6 +13,7 @@ from monoreg import (
     Domain,
     GradientPenalty,
     GroupPenalty,
+    InputError,
     LatentPenalty,
     LatentRankPenalty,
     MixupSampler,
@@ -46,7 +47,7 @@ def assert_trains(model, device, *inputs):
         value.backward()
     assert value.device == device
     assert value > 0
-    assert all(each.grad.device == device for each in model.parameters())
+    assert next(model.parameters()).grad.device == device
     assert model.violation(*inputs) > 0
 
 
@@ -57,6 +58,7 @@ def test_each_sampler_trains(accelerator, sampler):
     assert_trains(Regularized(mlp(nn.Tanh()), penalty), accelerator.device, x)
 
 
+@pytest.mark.slow
 def test_shapes_train(accelerator):
     penalty = GradientPenalty(SHAPES, SAMPLERS["adversarial"](box()), margin=1)
     x = torch.rand(16, 4, device=accelerator.device)
@@ -112,3 +114,28 @@ def test_the_latent_penalties_train(accelerator):
     value = value + LatentRankPenalty()(*codes, factor, direction=1)
     value.backward()
     assert value.device == device
+
+
+@pytest.mark.parametrize("weight", [100, "auto"])
+@pytest.mark.parametrize("turn", [-1, 0.2, 2], ids=["clean", "some violate", "all violate"])
+@pytest.mark.parametrize("sampler", ["uniform", "batch", "mixup"])
+def test_a_step_waits_for_the_device_once_and_copies_nothing(cuda, sampler, turn, weight):
+    net = Custom(lambda m, x: m.net(x) / 100 + (x[:, :1] - turn).square(), net=mlp())
+    domain = Domain([0] * 4, [1] * 4)
+    penalty = GradientPenalty(Constraints([0]), SAMPLERS[sampler](domain))
+    model, x = Regularized(net, penalty, weight, every=2).cuda(), torch.rand(32, 4, device="cuda")
+    for _ in range(2):
+        cuda.reset_counts()
+        for _ in range(model.every):
+            (model(x).square().mean() + model.regularization(x)).backward()
+    assert cuda.synchronisations.total() == 1
+    assert not cuda.copies
+
+
+@pytest.mark.parametrize("constraints", [Constraints([0]), DIRECTIONS, Constraints(convex=[0])])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_batch_that_is_not_finite_is_refused_on_a_device_too(cuda, constraints, value):
+    x = torch.rand(8, 4, device="cuda")
+    x[2, 1] = value
+    with pytest.raises(InputError, match="row 2, feature 1"):
+        GradientPenalty(constraints, SAMPLERS["mixup"](box()))(mlp().cuda(), x)

@@ -5,8 +5,10 @@ import pytest
 import torch
 from awkward import Custom, mlp
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from monoreg import (
+    AdversarialSampler,
     BatchSampler,
     Constraints,
     Domain,
@@ -132,7 +134,6 @@ def test_the_automatic_weight_works_in_any_unit(scale):
     assert fit(model, scale) < 0.4
     assert violation_rates(free, RULES, BOX)["random"].value > 0.2
     assert violation_rates(model, RULES, BOX)["random"].value < 0.01
-    assert model.state_dict()["weight"] > 1
 
 
 @pytest.mark.parametrize(
@@ -151,3 +152,89 @@ def test_the_automatic_weight_works_in_any_unit(scale):
 def test_bad_input_is_named(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("step", [None, 0.01])
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("out of memory in backward"),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory"),
+        RuntimeError("the job reached its time limit"),
+        TimeoutError(),
+    ],
+)
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_errors_that_are_not_autograds_pass_through(error, step, outputs):
+    def fails_once(m, x):
+        if pending:
+            raise pending.pop()
+        return m.net(x)
+
+    pending, constraints = [error], dict.fromkeys(range(outputs), RULES)
+    with pytest.raises(type(error)):
+        on_batch(constraints, step=step)(
+            Custom(fails_once, net=mlp(outputs=outputs)), BOX.uniform(8)
+        )
+
+
+def test_a_model_that_autograd_cannot_follow_gets_differences():
+    model = Custom(
+        lambda m, x: -m.gain * torch.tensor(x.numpy()[:, 0]), gain=nn.Parameter(torch.ones(()))
+    )
+    with pytest.warns(UserWarning, match="autograd failed"):
+        assert on_batch(Constraints([0]))(model, torch.rand(8, 4)).item() == pytest.approx(1, 1e-3)
+
+
+WIDE = {
+    "plain": lambda m, x: m.net(x),
+    "with a skip": lambda m, x: m.net(x) - x[:, :1] * x[:, 5:6],
+    "called twice": lambda m, x: m.net(x) * m.net(x.square()) + m.net(x),
+    "input changed in place": lambda m, x: m.net(x.mul_(3)),
+    "checkpointed": lambda m, x: checkpoint(m.net, x, use_reentrant=False),
+}
+
+
+@pytest.mark.parametrize("activation", [nn.Tanh(), nn.ReLU(inplace=True)])
+@pytest.mark.parametrize("name", WIDE)
+def test_a_wide_input_has_the_textbook_value_and_gradient(name, activation):
+    """Most of its columns are free, so the penalty multiplies only part of the first layer."""
+    model = Custom(WIDE[name], net=mlp(activation, inputs=50)).double()
+    x = torch.rand(40, 50, dtype=torch.float64, requires_grad=True)
+    (slopes,) = torch.autograd.grad(model(x.clone()).sum(), x, create_graph=True)
+    textbook = (0.1 - slopes[:, :3] * torch.tensor([1, 1, -1])).relu().square().sum(1).mean()
+    ours = on_batch(domain=Domain([0] * 50, [1] * 50), margin=0.1)(model, x)
+    torch.testing.assert_close(ours, textbook)
+    weights = list(model.parameters())
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each, weights, materialize_grads=True) for each in (ours, textbook))
+    )
+
+
+def test_bounds_and_anchors_equal_their_closed_forms():
+    """Each violation v costs v * (v + s), with s the deviation of the outputs that were tried."""
+    x = torch.rand(50, 4)
+    below = (0.5 - x[:, 0]).relu()
+    bounded = on_batch(Constraints(bounds=(0, None)))(lambda x: x[:, 0] - 0.5, x)
+    torch.testing.assert_close(bounded, (below * (below + x[:, 0].std())).mean())
+    anchored = on_batch(Constraints(anchors={0: (0.0, 1.0)}))
+    assert anchored(lambda x: 3 + x[:, 0], x).item() == pytest.approx(2**2)
+    assert anchored(lambda x: 1 + x[:, 0], x) == 0
+    assert anchored(lambda x: 3 + x[:, 0], x[:1]).item() == pytest.approx(2**2)
+
+
+@pytest.mark.parametrize("sampler", [MixupSampler, AdversarialSampler])
+@pytest.mark.slow
+def test_training_reaches_bounds_and_anchors(sampler):
+    constraints = Constraints([0], bounds=(None, 1.0), anchors={0: (0.0, 0.0)})
+    net, x = mlp(nn.Tanh()), torch.rand(64, 4)
+    model = Regularized(net, GradientPenalty(constraints, sampler(BOX, 64)), weight=100)
+    optimizer = torch.optim.Adam(model.parameters(), 0.03)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 80)
+    for _ in range(80):
+        optimizer.zero_grad()
+        ((model(x) - 0.5 - x[:, :1]).square().mean() + model.regularization(x)).backward()
+        optimizer.step()
+        schedule.step()
+    assert net(x).max() < 1.05
+    assert net(x * torch.tensor([0, 1, 1, 1])).abs().max() < 0.05

@@ -1,8 +1,12 @@
+import copy
+
 import pytest
 import torch
+from awkward import mlp
 from torch import nn
 
 from monoreg import BatchSampler, Constraints, Domain, GradientPenalty, InputError, Regularized
+from monoreg.penalties.balancing import GRADIENT_RATIO
 
 
 def regularized(slope=-1.0, high=1.0, **options):
@@ -28,7 +32,7 @@ def test_the_weight_and_omega_stay_in_float32(dtype):
     x = torch.rand(8, 1, dtype=dtype)
     clean = nn.Sequential(regularized(slope=1.0)).to(dtype)[0]
     assert clean.regularization(x) == 0
-    assert clean.weight.item() == pytest.approx(1 / 1.002)
+    assert {each.dtype for each in clean.buffers()} == {torch.float32}
     assert regularized(slope=1.0, weight=1e5).to(dtype).regularization(x) == 0
     steep = regularized(slope=-2.0, high=256.0, weight=1e5).to(dtype)
     assert steep.regularization(x).item() == pytest.approx(1e5 * 512**2)
@@ -48,8 +52,61 @@ def test_every_keeps_the_mean_and_its_place_in_the_cycle():
         regularized(every=0)
 
 
-def test_the_automatic_weight_rises_as_quickly_with_every():
-    models, x = [regularized(every=every) for every in (1, 4)], torch.rand(4, 1)
-    for model in models * 8:
-        model.regularization(x)
-    torch.testing.assert_close(models[0].weight, models[1].weight)
+def automatic(**options):
+    torch.manual_seed(0)
+    penalty = GradientPenalty(Constraints([0]), BatchSampler(Domain([0] * 4, [1] * 4)), margin=1)
+    return Regularized(mlp(nn.Tanh()), penalty, "auto", **options), torch.rand(16, 4)
+
+
+def gradient(value, model):
+    parts = torch.autograd.grad(value, list(model.parameters()), materialize_grads=True)
+    return torch.cat([part.flatten() for part in parts])
+
+
+def together(loss, penalty):
+    (loss() + penalty()).backward()
+
+
+def scaled_as_in_mixed_precision(loss, penalty):
+    (65536 * (loss() + penalty())).backward()
+
+
+def one_after_the_other(loss, penalty):
+    loss().backward()
+    penalty().backward()
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+@pytest.mark.parametrize("step", [together, scaled_as_in_mixed_precision, one_after_the_other])
+def test_the_automatic_weight_sets_the_ratio_of_the_two_gradients(step, unit):
+    model, x = automatic()
+
+    def loss():
+        return unit * model.model(x).square().mean()
+
+    for _ in range(40):
+        step(loss, lambda: model.regularization(x))
+    weighted = model.regularization(x)
+    of_penalty = gradient(weighted, model)
+    ratio = of_penalty.norm() / gradient(loss(), model).norm()
+    assert ratio.item() == pytest.approx(GRADIENT_RATIO, rel=0.01)
+    omega = model.penalty(model.model, x)
+    torch.testing.assert_close(weighted, model.weight * omega)
+    torch.testing.assert_close(of_penalty, model.weight * gradient(omega, model))
+
+
+def test_the_automatic_weight_waits_for_a_finite_gradient_of_the_task():
+    model, x = automatic()
+    for factor in (0, torch.inf, 0):
+        (factor * model(x).sum() + model.regularization(x)).backward()
+        assert model.weight == 1
+
+
+def test_the_automatic_weight_resumes_and_is_copied_as_it_was():
+    model, x = automatic()
+    for _ in range(3):
+        (model(x).square().mean() + model.regularization(x)).backward()
+    resumed, copied = automatic()[0], copy.deepcopy(model)
+    resumed.load_state_dict(model.state_dict())
+    assert resumed.regularization(x) == copied.regularization(x) == model.regularization(x)
+    Regularized(model.model, model.penalty, weight=5).load_state_dict(model.state_dict())

@@ -69,11 +69,45 @@ def test_points_come_in_the_structure_of_the_batch(kind):
     assert kind(Domain.from_data(x["history"]))(x["history"]).shape[1:] == (4, 3)
 
 
-def test_mixup_takes_ids_from_a_parent():
-    x = {"price": torch.rand(200, 1), "item": torch.tensor([0, 2]).repeat(100)}
-    domain = Domain.from_data(x, discrete={"item": [0, 1, 2]})
-    items = MixupSampler(domain, n=6000)(x)["item"]
-    assert (items == 1).float().mean() == pytest.approx(1 / 6, abs=0.05)  # Only uniform parents.
+def sentences(rows, length, mask_dtype=torch.bool):
+    mask = torch.arange(length) < torch.randint(1, length + 1, (rows, 1))
+    tokens = torch.randint(1, 1000, (rows, length)) * mask
+    return {"price": torch.rand(rows, 1), "tokens": tokens, "mask": mask.to(mask_dtype)}
+
+
+def assert_whole_rows(points, batch):
+    rows = torch.arange(len(points["price"])) % len(batch["price"])
+    assert torch.equal(points["tokens"], batch["tokens"][rows])
+    assert torch.equal(points["mask"], batch["mask"][rows])
+
+
+@pytest.mark.parametrize("mask_dtype", [torch.bool, torch.float32])
+@pytest.mark.parametrize("length", [6, 9])
+@pytest.mark.parametrize("kind", [BatchSampler, *DRAWING])
+def test_discrete_keys_come_whole_from_one_row_of_any_batch(kind, length, mask_dtype):
+    """The batch has tokens that the domain never saw, and may have another length."""
+    domain = Domain.from_data(sentences(16, 6, mask_dtype), discrete={"mask": [0, 1]})
+    batch = sentences(7, length, mask_dtype)
+    assert_whole_rows(kind(domain)(batch), batch)
+    assert_whole_rows(kind(domain).survey(batch), batch)
+
+
+@pytest.mark.parametrize("kind", [BatchSampler, *DRAWING])
+def test_the_model_sees_tokens_only_with_their_own_mask(kind):
+    """Also while the adversarial pool searches, and where the mask is a further argument."""
+
+    def forward(m, x, mask):
+        agreements.append(torch.equal(x["tokens"] != 0, mask))
+        return -m.gain * x["price"] * mask.sum(1, keepdim=True)
+
+    batch, agreements = sentences(5, 6), []
+    mask = batch.pop("mask")
+    penalty = GradientPenalty(Constraints(["price"]), kind(Domain.from_data(batch)))
+    model = Custom(forward, gain=nn.Parameter(torch.ones(())))
+    penalty(model, batch, mask)
+    # The first calls are on made-up points, to find out that the mask has rows.
+    assert all(agreements[3:])
+    assert agreements[3:]
 
 
 @pytest.mark.parametrize("kind", DRAWING)
