@@ -1,6 +1,7 @@
 """What the classifier and the regressor share: encoding, fitting and scoring raw rows."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import fields, replace
 from functools import partial
@@ -17,25 +18,34 @@ from torch import Tensor, nn
 
 from monoreg.arguments import check_choice
 from monoreg.checks.verdict import Audit
+from monoreg.encoding.encoding import Encoding
+from monoreg.errors import InputError
+from monoreg.ir.model import TableModel
 from monoreg.models.assembled import Assembled
+from monoreg.models.estimators import calibration, diagnostics
 from monoreg.models.estimators.auditing import audit_estimator
-from monoreg.models.explain.contributions import contributions
-from monoreg.models.fitting.dispatch import learn, learner_of, unwrapped
-from monoreg.models.fitting.fitted import FittedModel, checked_target
-from monoreg.models.fitting.learner import FitContext
-from monoreg.models.fitting.preparing import (
-    Sample,
-    balanced,
-    prepare,
-    validation_rows,
+from monoreg.models.estimators.preparing import (
+    GivenValidation,
+    TrainingTable,
+    encode_table,
     with_held_out_rows,
 )
+from monoreg.models.explain.contributions import contributions
+from monoreg.models.fitting.dispatch import ModelFactory, learn, learner_of, unwrapped
+from monoreg.models.fitting.environment import fitting_environment
+from monoreg.models.fitting.fitted import FittedModel, checked_target
+from monoreg.models.fitting.learner import FitContext, count_parameters
+from monoreg.models.fitting.multi_output import Quantiles
+from monoreg.models.fitting.objectives import Objective, Quantile
 from monoreg.models.lattice.auto_dln import AutoLatticeNetwork
 from monoreg.models.steered.ensemble import SteeredEnsemble
 from monoreg.training import Trainer
 
-_GIVEN = ("constraints", "domain", "data", "targets", "context")  # to a model, by the fit
-_COLUMN_ARGUMENTS = ("increasing", "decreasing", "ordered", "valley", "peak", "special", "exposure")
+_GIVEN_BY_FIT = ("constraints", "domain", "data", "targets", "context")
+_COLUMN_ARGUMENTS = (
+    *("increasing", "decreasing", "ordered", "valley", "peak", "convex", "concave"),
+    *("special", "exposure"),
+)
 
 
 class MonotoneEstimator(BaseEstimator):
@@ -46,15 +56,17 @@ class MonotoneEstimator(BaseEstimator):
     ordered: Mapping[Any, Sequence[Hashable]] | None
     valley: Sequence[Hashable] | None
     peak: Sequence[Hashable] | None
+    convex: Sequence[Hashable] | None
+    concave: Sequence[Hashable] | None
     special: Mapping[Any, Sequence[Hashable]] | None
-    model: Callable[..., Any] | None
+    model: ModelFactory | None
     penalty: Callable[..., nn.Module] | None
     penalty_weight: float | str
     trainer: Trainer | None
     validation_fraction: float
     random_state: Any
 
-    @torch.inference_mode(False)  # Training needs gradients, whatever the caller's mode.
+    @fitting_environment()
     def fit(
         self,
         X: Any,
@@ -78,50 +90,60 @@ class MonotoneEstimator(BaseEstimator):
         """
         for name in ("fitted_", "validation_response_"):
             self.__dict__.pop(name, None)
-        sample, model, seed = Sample.of(X, y, sample_weight, groups), self._model(), self._seed()
-        classes = self._classes(sample.target, getattr(y, "dtype", None))
-        kind, settings = self._objective(classes)
-        values = checked_target(sample.target, classes, kind)
-        fitted, rows = prepare(
-            sample,
-            values,
-            partial(kind.fit, **settings),
+        table, model = TrainingTable.of(X, y, sample_weight, groups), self._model()
+        classes = self._classes(table.target, getattr(y, "dtype", None))
+        objective, values, exposure = self._fit_objective(table, classes)
+        diagnostics.warn_of_wild_weights(table)
+        encoding, reference, rows = encode_table(
+            table,
+            values / exposure,
+            exposure,
+            objective,
             level_codes=learner_of(model)[0].level_codes,
             **{name: getattr(self, name, None) for name in _COLUMN_ARGUMENTS},
         )
-        fitted.named, fitted.classes = hasattr(X, "columns"), classes
+        _refuse_lost_curvature(encoding, objective)
         context = FitContext(
-            fitted.encoding.constraints,
-            fitted.encoding.domain,
-            fitted.objective,
+            encoding.constraints,
+            encoding.domain,
+            objective,
             train=rows,
             validation=rows,
-            seed=seed,
+            seed=self._seed(),
             trainer=self.trainer,
             penalty=self.penalty,
             penalty_weight=self.penalty_weight,
             log=log,
             checkpoint=checkpoint,
-            inputs=fitted.encoding.inputs,
-            groups=None if sample.groups is None else torch.from_numpy(sample.groups),
+            inputs=encoding.inputs,
+            groups=None if table.groups is None else torch.from_numpy(table.groups),
         )
-        del rows  # a split copies them
+        del rows  # A split copies them.
         if validation is None:
             context = with_held_out_rows(context, values, self.validation_fraction)
         else:
-            held, exposure = validation_rows(fitted, validation)
-            context = replace(context, validation=held, validation_given=True)
-        with torch.autocast("cpu", enabled=False):
-            result = learn(model, context)
-        network = result.predictor
-        # In float64 a row's score does not depend on its batch, and rounding stays near 1e-16.
-        fitted.predictor = network.double() if isinstance(network, Assembled) else network
-        fitted.objective = balanced(fitted, sample, values)
-        if validation is not None:
-            response = fitted.objective.link(result.validation_outputs(held)).numpy()
-            self.validation_response_ = (response.T * exposure).T
+            given = GivenValidation.of(validation, encoding, objective, classes, table.named)
+            if classes is None:
+                diagnostics.find_wild_targets(given.target, given.values, given.exposure)
+            context = replace(context, validation=given.rows, validation_given=True)
+
+        result = learn(model, context)
+        if isinstance(result.predictor, Assembled):
+            # In float64 a row's score does not depend on its batch, and rounding stays near 1e-16.
+            result.predictor.cpu().double()
+        fitted = FittedModel(encoding, objective, result.predictor, table.named, reference, classes)
+        if objective.quantiles:
+            fitted.objective = calibration.shift_to_coverage(model, context, result)
+        elif objective.link_name == "log":
+            fitted.objective = calibration.rescale_to_observed_total(fitted, table, values)
+        advice = self._advice_on_contradiction(table.target)
+        diagnostics.warn_of_contradictions(fitted, table, values, advice)
+
         self.set_fitted(fitted)
         self.best_step_ = result.best_step
+        if validation is not None:
+            rates = fitted.objective.link(result.validation_outputs(given.rows)).numpy()
+            self.validation_response_ = (rates.T * given.exposure).T
         return self
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -142,18 +164,9 @@ class MonotoneEstimator(BaseEstimator):
                 nested[owner][name] = params.pop(key)
         super().set_params(**params)
         if nested["model"]:
-            taken = inspect.signature(self._model()).parameters
-            if not any(each.kind is each.VAR_KEYWORD for each in taken.values()):
-                for name in nested["model"]:
-                    check_choice(
-                        "argument of the model", name, [n for n in taken if n not in _GIVEN]
-                    )
-            self.model = partial(self._model(), **nested["model"])
+            self._set_model_arguments(nested["model"])
         if nested["trainer"]:
-            for name in nested["trainer"]:
-                check_choice("setting of the trainer", name, [f.name for f in fields(Trainer)])
-            start = self.trainer or getattr(unwrapped(self._model())[0], "trainer", Trainer())
-            self.trainer = replace(start, **nested["trainer"])
+            self._set_trainer_settings(nested["trainer"])
         return self
 
     def set_fitted(self, fitted: FittedModel) -> Self:
@@ -161,7 +174,7 @@ class MonotoneEstimator(BaseEstimator):
         self.fitted_, self.encoding_, self.loss_ = fitted, fitted.encoding, fitted.objective
         self.constraints_, self.domain_ = fitted.encoding.constraints, fitted.encoding.domain
         self.best_step_: int | None = None  # A model file does not record it.
-        self.n_features_in_ = len(fitted.encoding.columns)
+        self.n_features_in_ = len(fitted.encoding.schema)
         self.__dict__.pop("feature_names_in_", None)
         if fitted.named:
             self.feature_names_in_ = np.array(fitted.encoding.names, dtype=object)
@@ -206,17 +219,23 @@ class MonotoneEstimator(BaseEstimator):
         check_is_fitted(self)
         return audit_estimator(self, data, budget, seed, tolerance)
 
+    def table_model(self) -> TableModel:
+        """The fitted model as data, which is what the audit and the exports read."""
+        check_is_fitted(self)
+        return replace(self.fitted_.table_model(), predict=self._quiet_response_as_users_get_it)
+
     @property
     def columns_(self) -> dict[str, str]:
         """The columns that the model reads, each with "number" or "text" (dates are text)."""
-        kinds = {column.name: column.kind for column in self.encoding_.columns}
-        numbers = ("number", "exposure")
-        return {name: "number" if kind in numbers else "text" for name, kind in kinds.items()}
+        return {
+            column.name: "text" if column.has_levels or column.kind == "date" else "number"
+            for column in self.encoding_.schema
+        }
 
     @property
     def n_parameters_(self) -> int:
         """The number of learned values."""
-        return _count_parameters(self.network_)
+        return count_parameters(self.network_)
 
     @property
     def network_(self) -> Any:
@@ -236,26 +255,83 @@ class MonotoneEstimator(BaseEstimator):
         tags.input_tags.string = True
         return tags
 
-    def _model(self) -> Any:
+    def _model(self) -> ModelFactory:
         default = SteeredEnsemble if self.penalty is None else AutoLatticeNetwork
         return default if self.model is None else self.model
 
-    def _classes(self, target: pd.Series, dtype: Any) -> list[Any] | None:
+    def _seed(self) -> int:
+        state = check_random_state(self.random_state)
+        if isinstance(self.random_state, int | np.integer):
+            return int(self.random_state)
+        return int(state.randint(2**31))
+
+    def _set_model_arguments(self, arguments: dict[str, Any]) -> None:
+        taken = inspect.signature(self._model()).parameters
+        if not any(each.kind is each.VAR_KEYWORD for each in taken.values()):
+            choices = [name for name in taken if name not in _GIVEN_BY_FIT]
+            for name in arguments:
+                check_choice("argument of the model", name, choices)
+        self.model = partial(self._model(), **arguments)
+
+    def _set_trainer_settings(self, settings: dict[str, Any]) -> None:
+        for name in settings:
+            check_choice("setting of the trainer", name, [each.name for each in fields(Trainer)])
+        start = self.trainer or getattr(unwrapped(self._model())[0], "trainer", Trainer())
+        self.trainer = replace(start, **settings)
+
+    def _fit_objective(
+        self, table: TrainingTable, classes: list[Hashable] | None
+    ) -> tuple[Objective, np.ndarray, np.ndarray]:
+        """The objective that suits the targets, their checked values, and each row's exposure."""
+        objective_class, settings = self._objective(classes)
+        values = checked_target(table.target, classes, objective_class)
+        exposure = table.exposures(getattr(self, "exposure", None))
+        weight = table.weight * exposure
+        if classes is None:
+            is_wild = diagnostics.find_wild_targets(table.target, values, exposure)
+            if issubclass(objective_class, Quantile | Quantiles):
+                # A quantile ignores wild values, so they must not set the scale that it has either.
+                weight = np.where(is_wild, 0.0, weight)
+        return objective_class.fit(values / exposure, weight, **settings), values, exposure
+
+    def _quiet_response_as_users_get_it(self, X: Any) -> np.ndarray:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # The audit's rows are unlike those of training.
+            return self._response_as_users_get_it(X)
+
+    # What the classifier and the regressor each supply.
+
+    def _classes(self, target: pd.Series, dtype: object) -> list[Hashable] | None:
+        """The classes, in the order in which the constraints favour them."""
         return None
 
-    def _objective(self, classes: list[Any] | None) -> tuple[Any, dict[str, Any]]:
+    def _objective(self, classes: list[Hashable] | None) -> tuple[type[Objective], dict[str, Any]]:
         """The class of the objective, and the settings for its `fit`."""
         raise NotImplementedError
 
-    def _seed(self) -> int:
-        state = check_random_state(self.random_state)
-        given = isinstance(self.random_state, int | np.integer)
-        return int(self.random_state if given else state.randint(2**31))
+    def _response_as_users_get_it(self, X: Any) -> np.ndarray:
+        """`response`, from scikit-learn's methods, which a subclass may have changed."""
+        raise NotImplementedError
+
+    def _advice_on_contradiction(self, target: pd.Series) -> str:
+        return "Check the constraint's direction."
 
 
-def _count_parameters(predictor: Any) -> int:
-    if not isinstance(predictor, nn.Module):
-        return predictor.leaves
-    if isinstance(members := getattr(predictor, "members", None), list):
-        return sum(map(_count_parameters, members))
-    return sum(weight.numel() for weight in predictor.parameters())
+def _refuse_lost_curvature(encoding: Encoding, objective: Objective) -> None:
+    """A model bends its outputs, so the link must pass the curvature on to the prediction."""
+    for encoder in encoding.encoders:
+        shape = {1: "convex", -1: "concave"}.get(encoder.curvature)
+        if shape is None or shape in objective.keeps:
+            continue
+        if objective.link_name == "log":
+            cause = f"the log link of the {objective.name} loss bends it upwards"
+            advice = "Use loss='squared', on the target or on its log"
+        elif objective.link_name == "logit":
+            cause = "a probability bends one way near 0 and the other way near 1"
+            advice = "Give the column a direction alone, or fit a MonotoneRegressor"
+        else:
+            cause = "several quantiles are sorted so that they never cross, which loses that shape"
+            advice = "Fit one quantile at a time"
+        raise InputError(
+            f"The prediction cannot be kept {shape} in column {encoder.name!r}: {cause}. {advice}."
+        )

@@ -1,32 +1,35 @@
 """A weighted mean of monotone models, which is monotone too."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from monoreg.arguments import check_number
 from monoreg.errors import InputError
-from monoreg.models.assembled import Assembled
-from monoreg.models.fitting.dispatch import learn
-from monoreg.models.fitting.learner import EncodedRows, FitContext, FitResult, Learner
+from monoreg.frontends.own import describe_predictor
+from monoreg.ir.features import Features
+from monoreg.ir.terms import Sum, Term
+from monoreg.models.fitting.dispatch import ModelFactory, learn
+from monoreg.models.fitting.learner import EncodedRows, FitContext, FitResult, Learner, Predictor
 from monoreg.models.fitting.objectives import Objective
+from monoreg.models.fitting.per_output import Combination
 from monoreg.models.lattice.auto_dln import AutoLatticeNetwork
 from monoreg.models.steered.ensemble import SteeredEnsemble
 from monoreg.models.trees.boosted import BoostedTrees
 
-_CANDIDATES = 256
+_CANDIDATES = 256  # random weights, each also tried in every rotation of the members
 _PRIOR = 4.0  # Dirichlet's concentration: few rows leave the weights near equal.
-_MOST_ROWS = 50_000
+_MOST_ROWS = 50_000  # More validation rows would only add time.
 _TREES_KEEP = ("squared", "poisson", "gamma", "tweedie", "logistic", "ordinal")
 
 
-class Blend(Assembled, Learner):
+class Blend(Combination, Learner):
     """An estimator's `model` that fits several `members`, and averages them on the link's scale.
 
     By default they are `SteeredEnsemble` and monotone LightGBM. Where LightGBM is not installed or
@@ -48,19 +51,18 @@ class Blend(Assembled, Learner):
     level_codes = True
     trainer = SteeredEnsemble.trainer  # where `trainer__<setting>` starts from
 
-    def __init__(self, members: Sequence[Any], weights: Sequence[float]) -> None:
-        self.members, self.weights = list(members), _checked(weights, len(members))
-        super().__init__(members=self.members, weights=self.weights)
-        self.networks = nn.ModuleList(each for each in members if isinstance(each, nn.Module))
+    def __init__(self, members: Sequence[Predictor], weights: Sequence[float]) -> None:
+        self.weights = _checked(weights, len(members))
+        super().__init__(members, weights=self.weights)
 
     @classmethod
     def learn(  # type: ignore[override]
         cls,
         context: FitContext,
-        members: Sequence[Any] | None = None,
+        members: Sequence[ModelFactory] | None = None,
         weights: Sequence[float] | None = None,
     ) -> FitResult:
-        members = _default_members(context.objective) if members is None else members
+        members = _default_members(context) if members is None else members
         if not isinstance(members, Sequence) or not members:
             raise InputError(f"members is {members!r}. Give a list of one or more models.")
         if weights is not None:
@@ -76,11 +78,15 @@ class Blend(Assembled, Learner):
         blend = cls([each.predictor for each in results], weights)
         return FitResult(blend, torch.tensordot(outputs.new_tensor(weights), outputs, 1))
 
-    def forward(self, x: Tensor) -> Tensor:
-        outputs = (torch.as_tensor(member(x)).reshape(x.shape[0], -1) for member in self.members)
+    def combine(self, outputs: Sequence[Tensor]) -> Tensor:
         # As tensors, since the ONNX exporter rounds Python numbers to float32.
-        parts = [y * y.new_tensor(w) for y, w in zip(outputs, self.weights, strict=True)]
+        parts = [y * y.new_tensor(weight) for y, weight in zip(outputs, self.weights, strict=True)]
         return sum(parts[1:], parts[0])
+
+    def as_term(self, features: Features, width: int) -> Term:
+        """The weighted sum of the members, for the audit and the export."""
+        terms = [describe_predictor(member, features, width) for member in self.members]
+        return Sum(terms, self.weights)
 
 
 def blend_weights(outputs: Tensor, validation: EncodedRows, objective: Objective) -> list[float]:
@@ -89,7 +95,7 @@ def blend_weights(outputs: Tensor, validation: EncodedRows, objective: Objective
     The best weights on a few rows would follow their noise. So each candidate counts by how likely
     it is to be the best, given the standard error of the loss along the weights.
     """
-    every = -(-len(validation.y) // _MOST_ROWS)
+    every = math.ceil(len(validation.y) / _MOST_ROWS)
     outputs, y, weight = outputs[:, ::every], validation.y[::every], validation.weight[::every]
     count = len(outputs)
     draws = torch.tensor(np.random.default_rng(0).dirichlet([1.0] * count, _CANDIDATES))
@@ -106,8 +112,10 @@ def blend_weights(outputs: Tensor, validation: EncodedRows, objective: Objective
     return (posterior.softmax(0) @ candidates).tolist()
 
 
-def _default_members(objective: Objective) -> list[Any]:
-    if objective.name in _TREES_KEEP and find_spec("lightgbm"):
+def _default_members(context: FitContext) -> list[ModelFactory]:
+    if any(each.curvature for each in context.inputs):
+        return [SteeredEnsemble]  # Neither of the others can keep a curvature.
+    if context.objective.name in _TREES_KEEP and find_spec("lightgbm"):
         return [SteeredEnsemble, partial(BoostedTrees, trials=6)]
     return [SteeredEnsemble, AutoLatticeNetwork]
 

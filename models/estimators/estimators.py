@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,19 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from monoreg.arguments import check_choice
-from monoreg.encoding.cells import as_labels, as_numbers, label_of
-from monoreg.encoding.levels import positions
 from monoreg.errors import InputError
 from monoreg.models.estimators.base import MonotoneEstimator
-from monoreg.models.fitting.inputs import target_values
+from monoreg.models.estimators.classes import (
+    RECODING,
+    classes_in_order,
+    label_array,
+    looks_recoded,
+    sorting_order,
+)
+from monoreg.models.fitting.dispatch import ModelFactory
+from monoreg.models.fitting.fitted import FittedModel
 from monoreg.models.fitting.multi_output import Ordinal, Quantiles
-from monoreg.models.fitting.objectives import REGRESSION, Logistic
+from monoreg.models.fitting.objectives import REGRESSION, Logistic, Objective
 from monoreg.training import Trainer
 
 
@@ -36,6 +42,7 @@ class MonotoneClassifier(ClassifierMixin, MonotoneEstimator):
             is also in `decreasing`, from highest to lowest.
         valley: Columns along which it falls and then rises. The turning point is learned.
         peak: Columns along which it rises and then falls.
+        convex, concave: Only `MonotoneRegressor` can keep these. A classifier refuses them.
         special: For a column, codes that stand outside its order and get a score each.
         positive_class: The class that the constraints are about; by default `classes_[1]`.
         classes: Ordered classes, lowest first. Each P(class >= k) then obeys the constraints.
@@ -50,6 +57,8 @@ class MonotoneClassifier(ClassifierMixin, MonotoneEstimator):
     Attributes:
         network_: The fitted model, which takes `encode(X)`.
         constraints_, domain_: The constraints and the box over the network's inputs.
+        classes_: The classes in sorted order, which is that of the columns of `predict_proba`.
+        ordered_classes_: The classes from lowest to highest. Of two, the positive one is last.
         positive_class_: The class that `response` gives the probability of, or the highest.
         validation_response_: The `response` for the rows of `fit(validation=...)`, from before
             any refit on them.
@@ -71,10 +80,12 @@ class MonotoneClassifier(ClassifierMixin, MonotoneEstimator):
         ordered: Mapping[Any, Sequence[Hashable]] | None = None,
         valley: Sequence[Hashable] | None = None,
         peak: Sequence[Hashable] | None = None,
+        convex: Sequence[Hashable] | None = None,
+        concave: Sequence[Hashable] | None = None,
         special: Mapping[Any, Sequence[Hashable]] | None = None,
         positive_class: Hashable = None,
         classes: Sequence[Hashable] | None = None,
-        model: Callable[..., Any] | None = None,
+        model: ModelFactory | None = None,
         penalty: Callable[..., nn.Module] | None = None,
         penalty_weight: float | str = "auto",
         trainer: Trainer | None = None,
@@ -93,10 +104,10 @@ class MonotoneClassifier(ClassifierMixin, MonotoneEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probabilities (rows, classes), in the order of `classes_`."""
-        chance = self.response(X)
-        if chance.ndim == 2:
-            return np.diff(-chance, prepend=-1, append=0)
-        return np.where(self.classes_ == self.positive_class_, chance[:, None], 1 - chance[:, None])
+        reaching = self.response(X)
+        # The chance of reaching a class, less that of reaching the next.
+        lowest_first = np.diff(-reaching.reshape(len(reaching), -1), prepend=-1, append=0)
+        return lowest_first[:, sorting_order(self.ordered_classes_)]
 
     def predict(self, X: Any) -> np.ndarray:
         """The likeliest class of each row."""
@@ -108,29 +119,32 @@ class MonotoneClassifier(ClassifierMixin, MonotoneEstimator):
         tags.classifier_tags.multi_class = self.classes is not None
         return tags
 
-    def _classes(self, target: pd.Series, dtype: Any) -> list[Any]:
-        order = self.classes
-        if order is None and getattr(dtype, "ordered", False) and target.nunique() > 2:
-            order = dtype.categories[dtype.categories.isin(target.unique())].tolist()
-        if order is None:
-            self.classes_ = _two_classes(target)
-            classes = _with_positive_last(self.classes_.tolist(), self.positive_class, target)
-        else:
-            ranked = _ordered_classes(order, target)
-            classes = ranked.tolist()
-            if self.positive_class is not None and (
-                len(classes) > 2 or label_of(self.positive_class) != label_of(classes[-1])
-            ):
-                raise InputError(
-                    "The order of the classes says what the constraints are about. "
-                    "Leave positive_class out."
-                )
-            self.classes_ = ranked if len(classes) > 2 else _sorted(ranked)
-        self.positive_class_ = classes[-1]
-        return classes
+    def set_fitted(self, fitted: FittedModel) -> Self:
+        """Become the estimator that `fit` or a model file gave."""
+        assert fitted.classes is not None
+        self.ordered_classes_ = label_array(fitted.classes)
+        self.classes_ = self.ordered_classes_[sorting_order(self.ordered_classes_)]
+        self.positive_class_ = fitted.classes[-1]
+        return super().set_fitted(fitted)
 
-    def _objective(self, classes: list[Any] | None) -> tuple[Any, dict[str, Any]]:
-        return Ordinal if classes and len(classes) > 2 else Logistic, {}
+    def _classes(self, target: pd.Series, dtype: object) -> list[Hashable]:
+        return classes_in_order(target, dtype, self.classes, self.positive_class)
+
+    def _objective(self, classes: list[Hashable] | None) -> tuple[type[Objective], dict[str, Any]]:
+        is_ordinal = classes is not None and len(classes) > 2
+        return Ordinal if is_ordinal else Logistic, {}
+
+    def _response_as_users_get_it(self, X: Any) -> np.ndarray:
+        lowest_first = self.predict_proba(X)[:, sorting_order(self.ordered_classes_).argsort()]
+        reaching = lowest_first[:, :0:-1].cumsum(axis=1)[:, ::-1]
+        return reaching[:, 0] if len(self.classes_) == 2 else reaching
+
+    def _advice_on_contradiction(self, target: pd.Series) -> str:
+        setting = "positive_class" if self.classes is None else "the order of the classes"
+        advice = f"Check the constraint's direction, and {setting}."
+        if self.positive_class is not None and looks_recoded(target):
+            return f"{advice} {RECODING}."
+        return advice
 
 
 class MonotoneRegressor(RegressorMixin, MonotoneEstimator):
@@ -140,12 +154,15 @@ class MonotoneRegressor(RegressorMixin, MonotoneEstimator):
     prediction in place of the probability, and:
 
     Args:
+        convex, concave: Columns along which the prediction's slope never falls, or never rises,
+            within the training range. A column may have a direction too. A log link keeps only
+            `convex`, and a list of quantiles neither.
         loss: "squared" predicts the mean, "absolute" the median, and "quantile" the given
             `quantile`. "poisson" (counts), "gamma" (positive amounts) and "tweedie" (amounts
             that may be 0) predict the mean through a log link, and their predictions for the
             training rows add up to the actual total.
         quantile: Between 0 and 1, or a rising list. A list gives predictions (rows, quantiles)
-            that never cross.
+            that never cross. Each quantile is moved to cover its share of held-out rows.
         power: Of the Tweedie loss, between 1 and 2.
         exposure: Under a log link, the column that the prediction is proportional to. `y` is
             then each row's total.
@@ -171,12 +188,14 @@ class MonotoneRegressor(RegressorMixin, MonotoneEstimator):
         ordered: Mapping[Any, Sequence[Hashable]] | None = None,
         valley: Sequence[Hashable] | None = None,
         peak: Sequence[Hashable] | None = None,
+        convex: Sequence[Hashable] | None = None,
+        concave: Sequence[Hashable] | None = None,
         special: Mapping[Any, Sequence[Hashable]] | None = None,
         loss: str = "squared",
         quantile: float | Sequence[float] = 0.5,
         power: float = 1.5,
         exposure: Hashable = None,
-        model: Callable[..., Any] | None = None,
+        model: ModelFactory | None = None,
         penalty: Callable[..., nn.Module] | None = None,
         penalty_weight: float | str = "auto",
         trainer: Trainer | None = None,
@@ -198,9 +217,9 @@ class MonotoneRegressor(RegressorMixin, MonotoneEstimator):
         shares = [d2_pinball_score(y, p, sample_weight=sample_weight, alpha=q) for p, q in pairs]
         return float(np.mean(shares))
 
-    def _objective(self, classes: list[Any] | None) -> tuple[Any, dict[str, Any]]:
-        kind = REGRESSION[check_choice("loss", self.loss, REGRESSION)]
-        if self.exposure is not None and kind.link_name != "log":
+    def _objective(self, classes: list[Hashable] | None) -> tuple[type[Objective], dict[str, Any]]:
+        objective_class = REGRESSION[check_choice("loss", self.loss, REGRESSION)]
+        if self.exposure is not None and objective_class.link_name != "log":
             raise InputError(
                 f"An exposure needs a log link, and loss is {self.loss!r}. Use 'poisson' for "
                 "counts, and 'gamma' or 'tweedie' for amounts."
@@ -208,69 +227,21 @@ class MonotoneRegressor(RegressorMixin, MonotoneEstimator):
         if np.ndim(self.quantile):
             if self.loss != "quantile":
                 raise InputError(f"quantile is a list, but loss is {self.loss!r}. Use 'quantile'.")
-            kind = Quantiles
-        return kind, {"quantile": self.quantile, "power": self.power}
+            objective_class = Quantiles
+        # These are no errors, since a grid may try several losses with the same settings.
+        for name, default, loss in (("quantile", 0.5, "quantile"), ("power", 1.5, "tweedie")):
+            if self.loss != loss and getattr(self, name) != default:
+                warnings.warn(
+                    f"{name} is {getattr(self, name)!r}, but loss is {self.loss!r}, which has no "
+                    f"use for it. Set loss={loss!r}, or leave {name} out.",
+                    stacklevel=5,
+                )
+        return objective_class, {"quantile": self.quantile, "power": self.power}
+
+    def _response_as_users_get_it(self, X: Any) -> np.ndarray:
+        return self.predict(X)
 
 
 def _keep(estimator: MonotoneEstimator, arguments: dict[str, Any]) -> None:
     """Store each constructor argument untouched, as scikit-learn requires."""
     estimator.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
-
-
-def _two_classes(target: pd.Series) -> np.ndarray:
-    if pd.api.types.is_float_dtype(target) and (as_numbers(target) % 1).any():
-        raise InputError(
-            f"Unknown label type: the target {target.name!r} is continuous. Use MonotoneRegressor."
-        )
-    classes = target[~as_labels(target).duplicated().to_numpy()].to_numpy()
-    if len(classes) == 1:
-        raise InputError(
-            f"The target {target.name!r} has one class only, {classes.tolist()[0]!r}. "
-            "Add rows of the other class."
-        )
-    if len(classes) > 2:
-        raise InputError(
-            f"Only binary classification is supported. The target {target.name!r} has "
-            f"{len(classes)} classes, such as {classes[:4].tolist()}. Their probabilities sum to "
-            "1, so a column cannot raise them all. If the classes are ordered, list them from "
-            "lowest to highest in `classes`. Otherwise fit one class against the rest."
-        )
-    return _sorted(classes)
-
-
-def _with_positive_last(classes: list[Any], positive: Hashable, target: pd.Series) -> list[Any]:
-    labels = list(map(label_of, classes))
-    if positive is None:
-        if isinstance(classes[1], str):
-            warnings.warn(
-                f"The constraints are taken to be about the probability of {labels[1]!r}. If "
-                f"you mean {labels[0]!r}, they are all backwards. Set positive_class.",
-                stacklevel=4,
-            )
-        return classes
-    (place,) = positions(as_labels(pd.Series([positive])), labels)
-    if np.isnan(place):
-        raise InputError(
-            f"positive_class is {positive!r}, but the target {target.name!r} "
-            f"holds {labels[0]!r} and {labels[1]!r}. Give one of those."
-        )
-    return classes if place else classes[::-1]
-
-
-def _ordered_classes(order: Any, target: pd.Series) -> np.ndarray:
-    """The classes as the target spells them, in the given order."""
-    listed = list(order) if np.ndim(order) == 1 else []
-    if len(set(map(label_of, listed))) < max(2, len(listed)):
-        raise InputError(f"classes is {order!r}. List two or more, each once, lowest first.")
-    seen, first = np.unique(target_values(target, listed), return_index=True)
-    if absent := [each for place, each in enumerate(listed) if place not in seen]:
-        raise InputError(
-            f"The target {target.name!r} has no row of the class {absent[0]!r}. Add some, or "
-            "take it out of `classes`."
-        )
-    return target.to_numpy()[first]
-
-
-def _sorted(classes: np.ndarray) -> np.ndarray:
-    text = any(isinstance(each, str) for each in classes)
-    return classes[np.argsort(classes.astype(str) if text else classes)]

@@ -6,84 +6,99 @@ the end of its step, so its contribution is monotone in it whenever the model is
 """
 
 from collections.abc import Hashable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
-from monoreg.encoding.columns import Number
 from monoreg.models.explain.outputs import choose_output, per_unit, select
+from monoreg.models.fitting.environment import cpu_as_default
 from monoreg.models.fitting.fitted import FittedModel
+from monoreg.models.fitting.paths import StepScorer, Walks, step_scorer
+from monoreg.training.threads import one_thread
 
-_CELLS = 2**22  # of the rows on the paths that are held at one time
+_INPUTS_AT_ONCE = 2**15  # over all the paths of a batch of rows, which bounds the memory
 _FEW_COLUMNS = 8  # Up to here, each reference row starts two paths.
+_PROBED_ROWS = 2
 
 
-def contributions(fitted: FittedModel, X: Any, output: Hashable = None) -> pd.DataFrame:
-    """Each column's contribution to each row's prediction on the link's scale, and "base"."""
-    codes, place = fitted.read(X), choose_output(fitted, output)
-    reference = per_unit(fitted, _reference(fitted))
-    width = codes.shape[1]
-    orders, starts = _paths(reference)
-    base = select(fitted.linear(starts), place)
-    values = np.zeros_like(codes)
-    paths = int(np.clip(_CELLS // width**2, 1, len(orders)))
-    rows = max(1, _CELLS // (paths * width**2))
-    for first in range(0, len(codes), rows):
-        for path in range(0, len(orders), paths):
-            some, these = slice(first, first + rows), slice(path, path + paths)
-            values[some] += _steps(
-                fitted, place, codes[some], starts[these], orders[these], base[these]
-            )
-    return _labelled(fitted, X, values / len(orders), float(base.mean()))
+class Paths(NamedTuple):
+    """The fixed paths along which a model is explained.
 
-
-def _reference(fitted: FittedModel) -> np.ndarray:
-    """Format 1 stored no reference rows: there, one row of medians and commonest levels."""
-    if fitted.reference is not None:
-        return np.asarray(fitted.reference, dtype=np.float64)
-    columns = fitted.encoding.columns
-    return np.array([[each.fill if isinstance(each, Number) else 0.0 for each in columns]])
-
-
-def _paths(reference: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each path's order of the columns, and the row that it starts from.
-
-    With each order reversed too, two interacting columns get equal shares.
+    Attributes:
+        starts: (paths, columns): the codes of the row that each starts from, with an exposure of 1.
+        ranks: (paths, columns): the step at which each column takes the explained row's code.
     """
-    rows, width = reference.shape
-    starts = np.r_[reference, reference] if rows % 2 or width <= _FEW_COLUMNS else reference
+
+    starts: np.ndarray
+    ranks: np.ndarray
+
+
+def paths_of(fitted: FittedModel) -> Paths:
+    """Random orders of the columns and their reverses, so that interacting columns share alike."""
+    starts = per_unit(fitted, fitted.reference)
+    if len(starts) % 2 or starts.shape[1] <= _FEW_COLUMNS:
+        starts = np.r_[starts, starts]
     random = np.random.default_rng(0)
-    orders = np.array([random.permutation(width) for _ in range(len(starts) // 2)])
-    return np.r_[orders, orders[:, ::-1]], starts
+    orders = np.array([random.permutation(starts.shape[1]) for _ in range(len(starts) // 2)])
+    return Paths(starts, np.r_[orders, orders[:, ::-1]].argsort(axis=1))
 
 
-def _steps(
-    fitted: FittedModel,
-    place: int,
-    codes: np.ndarray,
-    starts: np.ndarray,
-    orders: np.ndarray,
-    base: np.ndarray,
-) -> np.ndarray:
-    """The sum over the paths of each column's step (rows, columns)."""
-    ranks = orders.argsort(1)
-    ends = codes[:, None]
-    equal = (ends == starts) | (np.isnan(ends) & np.isnan(starts))
-    # The model is called only after a step that changes the row.
-    changes = ~np.take_along_axis(equal, orders[None], axis=2)
-    row, path, step = np.nonzero(changes)
-    steps = np.zeros(changes.shape)
-    if len(row):
-        points = np.where(ranks[path] <= step[:, None], codes[row], starts[path])
-        after = select(fitted.linear(points), place)
-        first = np.r_[True, (np.diff(row) != 0) | (np.diff(path) != 0)]
-        steps[changes] = after - np.where(first, base[path], np.roll(after, 1))
-    return np.take_along_axis(steps, ranks[None], axis=2).sum(1)
+def contributions(fitted: FittedModel, X: object, output: Hashable = None) -> pd.DataFrame:
+    """Each column's contribution to each row's prediction on the link's scale, and "base"."""
+    codes, position = fitted.read(X), choose_output(fitted, output)
+    with torch.no_grad(), cpu_as_default(), one_thread():
+        walker = _Walker(fitted, position)
+        rows_at_once = max(1, _INPUTS_AT_ONCE // walker.starts.numel())
+        values = np.empty_like(codes)
+        for first in range(0, len(codes), rows_at_once):
+            rows = slice(first, first + rows_at_once)
+            values[rows] = walker.mean_steps(fitted.encoding.expand_rows(codes[rows]))
+    if fitted.exposure is not None:
+        values[:, fitted.exposure] = np.log(fitted.exposures(codes))
+    return _labelled(fitted, X, values, float(walker.bases.mean()))
 
 
-def _labelled(fitted: FittedModel, X: Any, values: np.ndarray, base: float) -> pd.DataFrame:
-    """Under the table's own row and column labels, in its order."""
+class _Walker:
+    """Walks a model's paths to encoded rows, for one of its outputs."""
+
+    def __init__(self, fitted: FittedModel, output: int) -> None:
+        encoding, paths = fitted.encoding, paths_of(fitted)
+        self.objective, self.output = fitted.objective, output
+        self.starts, self.ranks = encoding.expand_rows(paths.starts), torch.from_numpy(paths.ranks)
+        self.bases = select(fitted.linear(paths.starts), output)
+        column_of_input = [encoding.schema.position(each.column) for each in encoding.inputs]
+        self.step_of_input = self.ranks[:, column_of_input]
+        self.score: StepScorer = step_scorer(fitted.predictor, self.starts[:_PROBED_ROWS])
+
+    def mean_steps(self, ends: Tensor) -> np.ndarray:
+        """The mean over the paths of each column's step (rows, columns)."""
+        paths, columns = self.ranks.shape
+        walks = self._walks(ends)
+        steps = np.zeros(walks.changes.shape)
+        if walks.changes.any():
+            after = select(self.objective.linear(self.score(walks)).numpy(), self.output)
+            walk, step = walks.changes.numpy().nonzero()
+            is_first_step = np.diff(walk, prepend=-1) != 0
+            before = np.where(is_first_step, self.bases[walk % paths], np.roll(after, 1))
+            steps[walk, step] = after - before
+        by_step = steps.reshape(len(ends), paths, columns)
+        return np.take_along_axis(by_step, self.ranks.numpy()[None], axis=2).mean(axis=1)
+
+    def _walks(self, ends: Tensor) -> Walks:
+        """Every path to every row, row by row."""
+        paths, columns = self.ranks.shape
+        starts, steps = self.starts.repeat(len(ends), 1), self.step_of_input.repeat(len(ends), 1)
+        ends = ends.repeat_interleave(paths, dim=0)
+        changed_inputs = torch.zeros(len(ends), columns, dtype=torch.int64)
+        changed_inputs.scatter_add_(1, steps, (starts != ends).long())
+        return Walks(starts, ends, steps, changed_inputs > 0)
+
+
+def _labelled(fitted: FittedModel, X: object, values: np.ndarray, base: float) -> pd.DataFrame:
+    """The contributions under the table's own row and column labels, in its order."""
     frame = pd.DataFrame(values, columns=fitted.encoding.names)
     if isinstance(X, pd.DataFrame):
         labels = list(X.columns)

@@ -5,30 +5,39 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from monoreg.encoding.columns import Category, Column, Ordered
+from monoreg.encoding.columns import ColumnEncoder
 from monoreg.models.explain.outputs import choose_output, per_unit, select
 from monoreg.models.fitting.fitted import FittedModel
+from monoreg.schema.column import Column
 
-MOST_LEVELS = 12
+MOST_LEVELS = 12  # More labels than this do not fit under a panel.
 _POINTS = 40
 
 
 class Curve(NamedTuple):
     """The responses (rows, points) at the codes in `grid`, where NaN is a missing cell."""
 
-    column: Column
+    encoder: ColumnEncoder
     grid: np.ndarray
     responses: np.ndarray
 
     @property
-    def values(self) -> Any:
-        """The grid in the table's own units."""
-        return self.column.write(self.grid)
+    def column(self) -> Any:
+        """The old name of `encoder`."""
+        return self.encoder
+
+    @property
+    def values(self) -> np.ndarray:
+        """The grid as an axis shows it: levels as text, dates as dates, and the rest as codes."""
+        column = self.encoder.column
+        if column.has_levels:
+            return np.array([column.label(code) for code in self.grid], dtype=object)
+        return column.write(self.grid).to_numpy() if column.kind == "date" else self.grid
 
     def without_special(self) -> "Curve":
         """The part that lies in the column's order: no missing cell, and no special code."""
-        kept = ~is_special(self.column, self.grid)
-        return Curve(self.column, self.grid[kept], self.responses[:, kept])
+        kept = self.encoder.column.in_order(self.grid)
+        return Curve(self.encoder, self.grid[kept], self.responses[:, kept])
 
 
 def response_curves(
@@ -36,43 +45,34 @@ def response_curves(
     rows: np.ndarray,
     positions: Iterable[int],
     seen: np.ndarray | None = None,
-    place: int | None = None,
+    output: int | None = None,
 ) -> list[Curve]:
-    """A curve of the coded `rows` for each column position, from one call of the model.
+    """A curve of the coded `rows` for each column position, for an exposure of 1.
 
-    Grids are dense where the codes in `seen` are. Responses are for an exposure of 1.
+    Grids are dense where the codes in `seen` are. `output` is a position in `output_names`.
     """
-    columns, seen = fitted.encoding.columns, rows if seen is None else seen
-    grids = {each: column_grid(columns[each], seen[:, each]) for each in positions}
-    if not grids:
-        return []
-    rows, moved = per_unit(fitted, rows), []
-    for position, grid in grids.items():
-        moved.append(np.tile(rows, (len(grid), 1)))
-        moved[-1][:, position] = grid.repeat(len(rows))
-    place = choose_output(fitted) if place is None else place
-    responses = select(fitted.response(np.concatenate(moved)), place).reshape(-1, len(rows))
-    parts = np.split(responses, np.cumsum([len(grid) for grid in grids.values()])[:-1])
-    return [
-        Curve(columns[position], grid, part.T)
-        for (position, grid), part in zip(grids.items(), parts, strict=True)
-    ]
+    seen = rows if seen is None else seen
+    output = choose_output(fitted) if output is None else output
+    rows, curves = per_unit(fitted, rows), []
+    for position in positions:
+        encoder = fitted.encoding.encoders[position]
+        grid = column_grid(encoder.column, seen[:, position])
+        moved = np.tile(rows, (len(grid), 1))
+        moved[:, position] = grid.repeat(len(rows))
+        responses = select(fitted.response(moved), output).reshape(len(grid), len(rows))
+        curves.append(Curve(encoder, grid, responses.T))
+    return curves
 
 
 def column_grid(column: Column, codes: np.ndarray) -> np.ndarray:
     """The codes at which a column is drawn. Special codes and NaN come last."""
-    if isinstance(column, Category):
+    if not column.is_ordered:
         return np.arange(min(len(column.levels), MOST_LEVELS), dtype=float)
-    if isinstance(column, Ordered):
+    if column.has_levels:
         grid = np.unique(np.linspace(column.low, column.high, _POINTS).round())
     else:
-        inside = codes[~is_special(column, codes)].clip(column.low, column.high)
+        inside = codes[column.in_order(codes)].clip(column.low, column.high)
         seen = np.unique(np.r_[column.low, column.high, inside])
         grid = np.unique(np.quantile(seen, np.linspace(0, 1, _POINTS), method="nearest"))
-    grid = grid[~is_special(column, grid)]
-    return np.r_[grid, column.special, [np.nan] * column.flags_missing]
-
-
-def is_special(column: Column, codes: np.ndarray) -> np.ndarray:
-    """Which codes stand outside the column's order."""
-    return np.isnan(codes) | np.isin(codes, column.special)
+    missing = [np.nan] if column.missing else []
+    return np.r_[grid[column.in_order(grid)], column.special, missing]

@@ -8,40 +8,29 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from monoreg.encoding.columns import Category, Column, Date, Ordered
-from monoreg.models.explain.curves import MOST_LEVELS, Curve, is_special
+from monoreg.encoding.columns import ColumnEncoder
+from monoreg.models.explain.curves import MOST_LEVELS, Curve
 from monoreg.models.explain.outcomes import Outcome
+from monoreg.reporting.figures import BLUE, GREY, RED, tidy
+from monoreg.schema.column import Column
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
-BLUE, GREY, RED = "#1f5fa8", "#7a7f87", "#c0392b"
-_MARKS = {1: " ↑", -1: " ↓", "valley": " ↓↑", "peak": " ↑↓", 0: ""}
-
-
-def new_figure(width: float, height: float, layout: Any = "constrained") -> Figure:
-    """A figure that pyplot does not hold."""
-    from matplotlib.figure import Figure
-
-    return Figure(figsize=(width, height), layout=layout)
+_ARROWS = {1: " ↑", -1: " ↓", "valley": " ↓↑", "peak": " ↑↓", 0: ""}
+_CURVATURES = {1: " (convex)", -1: " (concave)", 0: ""}
+_LONG_TAIL = 20  # times the median. On a linear axis, half the rows would then share a few pixels.
 
 
-def tidy(axes: Axes) -> Axes:
-    """The axes with two spines and small labels."""
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.tick_params(labelsize=8)
-    return axes
-
-
-def is_constrained(column: Column) -> bool:
+def is_constrained(encoder: ColumnEncoder) -> bool:
     """Whether the column has a direction or a shape."""
-    return bool(column.direction or column.shape)
+    return bool(encoder.direction or encoder.shape or encoder.curvature)
 
 
-def column_title(column: Column) -> str:
-    """The name, with arrows for the constraint."""
-    return _shorten(column.name, 30) + _MARKS[column.shape or column.direction]
+def column_title(encoder: ColumnEncoder) -> str:
+    """The name, with marks for the constraint."""
+    arrows = _ARROWS[encoder.shape or encoder.direction]
+    return _shorten(encoder.name, 30) + arrows + _CURVATURES[encoder.curvature]
 
 
 def label_ticks(axes: Axes, ticks: Any, labels: Sequence[str], room: int = 28) -> None:
@@ -54,25 +43,20 @@ def label_ticks(axes: Axes, ticks: Any, labels: Sequence[str], room: int = 28) -
 
 def draw_curve(axes: Axes, curve: Curve) -> None:
     """The mean over the rows, and a band that holds the middle 80% of them."""
-    column, apart = curve.column, is_special(curve.column, curve.grid)
-    for place, (code, responses) in enumerate(
-        zip(curve.grid[apart], curve.responses.T[apart], strict=True)
-    ):
-        colour, cell = (RED, "missing") if np.isnan(code) else (f"C{place + 4}", f"{code:g}")
-        axes.axhline(responses.mean(), color=colour, linestyle=":", linewidth=1, label=f"if {cell}")
-    if apart.any():
-        axes.legend(frameon=False, fontsize=7)
-    _, grid, responses = curve.without_special()
-    mean, (low, high) = responses.mean(0), np.quantile(responses, [0.1, 0.9], axis=0)
-    colour = BLUE if is_constrained(column) else GREY
-    places = column.write(grid) if isinstance(column, Date) else grid
-    if isinstance(column, Category):
+    column = curve.encoder.column
+    _draw_special_codes(axes, curve)
+    curve = curve.without_special()
+    mean, (low, high) = curve.responses.mean(0), np.quantile(curve.responses, [0.1, 0.9], axis=0)
+    colour = BLUE if is_constrained(curve.encoder) else GREY
+    places = curve.grid if column.has_levels else curve.values
+    if column.is_ordered:
+        marker = "o" if len(places) <= MOST_LEVELS else ""
+        axes.fill_between(places, low, high, color=colour, alpha=0.15, linewidth=0)
+        axes.plot(places, mean, color=colour, marker=marker, markersize=3)
+    else:
         axes.vlines(places, low, high, color=colour, alpha=0.25, linewidth=5)
         axes.plot(places, mean, "o", color=colour, markersize=4)
-    else:
-        axes.fill_between(places, low, high, color=colour, alpha=0.15, linewidth=0)
-        axes.plot(places, mean, color=colour, marker="o" if len(grid) < 13 else "", markersize=3)
-    _label_values(tidy(axes), column, grid)
+    _label_values(tidy(axes), column, curve.grid)
 
 
 def draw_calibration(axes: Axes, outcome: Outcome) -> None:
@@ -87,6 +71,20 @@ def draw_calibration(axes: Axes, outcome: Outcome) -> None:
     axes.legend(frameon=False, fontsize=8, loc="upper left")
 
 
+def _draw_special_codes(axes: Axes, curve: Curve) -> None:
+    """A level line for missing cells and for each special code, which have no place on the axis."""
+    column = curve.encoder.column
+    (apart,) = np.nonzero(~column.in_order(curve.grid))
+    for number, point in enumerate(apart):
+        code, mean = curve.grid[point], curve.responses[:, point].mean()
+        colour = RED if np.isnan(code) else f"C{number + 4}"  # The first four are blue to red.
+        cell = "missing" if np.isnan(code) else column.label(code)
+        axes.axhline(mean, color=colour, linestyle=":", linewidth=1, label=f"if {cell}")
+    if len(apart):
+        for text in axes.legend(frameon=False, fontsize=7).get_texts():
+            text.set_parse_math(False)
+
+
 def _shorten(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
@@ -94,15 +92,17 @@ def _shorten(text: str, width: int) -> str:
 def _label_values(axes: Axes, column: Column, grid: np.ndarray) -> None:
     from matplotlib.ticker import StrMethodFormatter
 
-    if isinstance(column, Category | Ordered):
+    if column.has_levels:
         ticks = grid[:: math.ceil(len(grid) / MOST_LEVELS)]
-        label_ticks(axes, ticks, [level or "(missing)" for level in column.write(ticks)])
-    elif isinstance(column, Date):
+        label_ticks(axes, ticks, [column.label(code) for code in ticks])
+    elif column.kind == "date":
         axes.tick_params("x", labelrotation=35)
-    elif len(grid) and grid[0] >= 0 and grid[-1] > 20 * np.median(grid) > 0:
-        # A long tail: linear near 0 and logarithmic beyond, or most rows would share one pixel.
+    elif len(grid) and grid[0] >= 0 and grid[-1] > _LONG_TAIL * np.median(grid) > 0:
+        # Linear near 0, and logarithmic beyond.
         axes.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(np.quantile(grid[1:], 0.05))))
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axes.set_xlim(grid[0], grid[-1])
     else:
         axes.locator_params("x", nbins=5)
+    if column.kind == "duration":
+        axes.set_xlabel("days", fontsize=8)

@@ -9,8 +9,10 @@ from monoreg.models.explain.outputs import per_unit, read_quietly, select, subje
 from monoreg.models.fitting.fitted import FittedModel
 from monoreg.models.fitting.inputs import as_frame, as_target, as_weights
 from monoreg.models.fitting.objectives import Tweedie
+from monoreg.reporting.metrics import mid_ranks
 
-_SIDES = np.array([-1.96, 0, 1.96])
+_SIDES = np.array([-1.96, 0, 1.96])  # standard errors to the ends and middle of a 95% interval
+_MOST_GROUPS, _FEWEST_IN_A_GROUP = 10, 15
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Outcome:
 
     def by_prediction(self) -> list["Outcome"]:
         """Up to ten groups of equal weight, from the lowest predictions to the highest."""
-        count = np.clip(len(self.weight) // 15, 1, 10)
+        count = np.clip(len(self.weight) // _FEWEST_IN_A_GROUP, 1, _MOST_GROUPS)
         groups = np.minimum(mid_ranks(self.expected, self.weight) * count, count - 1).astype(int)
         return [self[groups == group] for group in np.unique(groups)]
 
@@ -72,29 +74,27 @@ def read_outcomes(
     fitted: FittedModel, X: Any, y: Any, sample_weight: Any = None
 ) -> tuple[np.ndarray, list[Outcome]]:
     """The codes of the rows that have weight, and their outcome under each output."""
-    frame, objective = as_frame(X), fitted.objective
+    frame = as_frame(X)
     weight = as_weights(sample_weight, frame)
     kept = weight > 0
-    codes, weight = read_quietly(fitted, X)[kept], weight[kept]
-    target = fitted.read_target(as_target(y, frame)[kept])
-    exposure = fitted.exposures(codes)
-    expected = fitted.response(per_unit(fitted, codes))
-    power = objective.power if isinstance(objective, Tweedie) else 0.0
-    return codes, [
-        Outcome(
-            subject(fitted, place),
-            target / exposure if fitted.classes is None else (target > place).astype(float),
-            select(expected, place),
-            weight * exposure,
-            objective.quantiles[place] if objective.quantiles else None,
-            power if fitted.classes is None else None,
-        )
-        for place in range(len(fitted.output_names))
-    ]
+    codes, target = read_quietly(fitted, X)[kept], fitted.read_target(as_target(y, frame)[kept])
+    return codes, outcomes_of(fitted, codes, target, weight[kept])
 
 
-def mid_ranks(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The share of the weight below each value, with half of that which equals it."""
-    _, inverse = np.unique(values, return_inverse=True)
-    totals = np.bincount(inverse, weight)
-    return ((totals.cumsum() - totals / 2) / totals.sum())[inverse]
+def outcomes_of(
+    fitted: FittedModel, codes: np.ndarray, target: np.ndarray, weight: np.ndarray
+) -> list[Outcome]:
+    """The outcome under each output, for targets from `read_target` and weights above 0."""
+    objective, exposure = fitted.objective, fitted.exposures(codes)
+    responses, outcomes = fitted.response(per_unit(fitted, codes)), []
+    for output in range(objective.width):
+        power: float | None = None
+        if fitted.classes is None:
+            actual = target / exposure
+            power = objective.power if isinstance(objective, Tweedie) else 0.0
+        else:
+            actual = (target > output).astype(float)
+        quantile = objective.quantiles[output] if objective.quantiles else None
+        name, expected = subject(fitted, output), select(responses, output)
+        outcomes.append(Outcome(name, actual, expected, weight * exposure, quantile, power))
+    return outcomes

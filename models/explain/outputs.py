@@ -2,13 +2,12 @@
 
 import warnings
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 
 from monoreg.arguments import check_choice
-from monoreg.encoding.cells import label_of
 from monoreg.models.fitting.fitted import FittedModel
+from monoreg.schema.levels import label_of
 
 
 def choose_output(fitted: FittedModel, output: Hashable = None) -> int:
@@ -25,16 +24,23 @@ def choose_output(fitted: FittedModel, output: Hashable = None) -> int:
     return choices.index(check_choice("output", label_of(output), choices))
 
 
-def select(predictions: np.ndarray, place: int) -> np.ndarray:
+def sample_positions(rows: int, most: int) -> np.ndarray:
+    """Row positions in a random order that is the same at every call."""
+    return np.random.default_rng(0).permutation(rows)[:most]
+
+
+def select(predictions: np.ndarray, output: int) -> np.ndarray:
     """One output (rows,) of predictions that are (rows,) or (rows, outputs)."""
-    return predictions if predictions.ndim == 1 else predictions[:, place]
+    return predictions if predictions.ndim == 1 else predictions[:, output]
 
 
-def subject(fitted: FittedModel, place: int) -> str:
+def subject(fitted: FittedModel, output: int) -> str:
     """One output, as a title names it."""
     if len(fitted.output_names) > 1:
-        return fitted.output_names[place]
-    return fitted.subject + " per unit of exposure" * (fitted.exposure is not None)
+        return fitted.output_names[output]
+    if fitted.exposure is not None:
+        return f"{fitted.subject} per unit of exposure"
+    return fitted.subject
 
 
 def per_unit(fitted: FittedModel, codes: np.ndarray) -> np.ndarray:
@@ -44,7 +50,7 @@ def per_unit(fitted: FittedModel, codes: np.ndarray) -> np.ndarray:
     return np.where(np.arange(codes.shape[1]) == fitted.exposure, 1.0, codes)
 
 
-def read_quietly(fitted: FittedModel, X: Any) -> np.ndarray:
+def read_quietly(fitted: FittedModel, X: object) -> np.ndarray:
     """The codes of a table, without the warnings that scoring it gives."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

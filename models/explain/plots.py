@@ -4,30 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from monoreg.encoding.encoding import find_column
 from monoreg.models.explain import drawing
 from monoreg.models.explain.curves import column_grid, response_curves
 from monoreg.models.explain.outcomes import read_outcomes
-from monoreg.models.explain.outputs import choose_output, read_quietly, subject
+from monoreg.models.explain.outputs import choose_output, read_quietly, sample_positions, subject
 from monoreg.models.fitting.fitted import FittedModel
 from monoreg.models.fitting.inputs import as_frame, as_target
+from monoreg.reporting.figures import BLUE, GREY, new_figure, tidy
+from monoreg.schema.schema import find_column
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from monoreg.models.estimators.base import MonotoneEstimator
 
 _MOST_PANELS = 60
 _MOST_BARS = 25
 
 
+class FittedEstimator(Protocol):
+    """A `MonotoneClassifier` or a `MonotoneRegressor`, after `fit`."""
+
+    fitted_: FittedModel
+
+
 def plot_curves(
-    estimator: MonotoneEstimator,
+    estimator: FittedEstimator,
     X: Any,
     features: Sequence[Hashable] | None = None,
     *,
@@ -48,7 +53,7 @@ def plot_curves(
     check_is_fitted(estimator)
     fitted = estimator.fitted_
     codes, names = read_quietly(fitted, X), fitted.encoding.names
-    codes, place = codes[sample(len(codes), 1000)], choose_output(fitted, output)
+    codes, place = codes[sample_positions(len(codes), 1000)], choose_output(fitted, output)
     if features is None:
         positions = by_influence(fitted, codes[:200])
     else:
@@ -56,10 +61,10 @@ def plot_curves(
     shown = positions if features is not None else positions[:_MOST_PANELS]
     across = max(1, min(4, len(shown)))
     down = max(1, math.ceil(len(shown) / across))
-    figure = drawing.new_figure(max(3.0 * across, 5.5), 2.4 * down + 0.4)
+    figure = new_figure(max(3.0 * across, 5.5), 2.4 * down + 0.4)
     for number, curve in enumerate(response_curves(fitted, codes[:100], shown, codes, place), 1):
         axes = figure.add_subplot(down, across, number)
-        axes.set_title(drawing.column_title(curve.column), parse_math=False, fontsize=10)
+        axes.set_title(drawing.column_title(curve.encoder), parse_math=False, fontsize=10)
         drawing.draw_curve(axes, curve)
     rest = f" ({len(shown)} of {len(positions)} columns)" if len(shown) < len(positions) else ""
     figure.suptitle(f"How each column moves {subject(fitted, place)}{rest}", parse_math=False)
@@ -67,7 +72,7 @@ def plot_curves(
 
 
 def plot_calibration(
-    estimator: MonotoneEstimator,
+    estimator: FittedEstimator,
     X: Any,
     y: Any,
     sample_weight: Any = None,
@@ -86,14 +91,14 @@ def plot_calibration(
     check_is_fitted(estimator)
     _, outcomes = read_outcomes(estimator.fitted_, X, y, sample_weight)
     outcome = outcomes[choose_output(estimator.fitted_, output)]
-    figure = drawing.new_figure(4.8, 4.4)
+    figure = new_figure(4.8, 4.4)
     axes = figure.add_subplot()
     axes.set_title(f"Calibration of {outcome.name}", parse_math=False, fontsize=11)
     drawing.draw_calibration(axes, outcome)
     return figure
 
 
-def plot_importance(estimator: MonotoneEstimator, X: Any, y: Any) -> Figure:
+def plot_importance(estimator: FittedEstimator, X: Any, y: Any) -> Figure:
     """How much the loss rises when each column is shuffled, for the 25 that matter most.
 
     >>> from monoreg.models import MonotoneRegressor
@@ -104,7 +109,7 @@ def plot_importance(estimator: MonotoneEstimator, X: Any, y: Any) -> Figure:
     check_is_fitted(estimator)
     fitted = estimator.fitted_
     codes, target = read_quietly(fitted, X), fitted.read_target(as_target(y, as_frame(X)))
-    rows = sample(len(codes), 2000)
+    rows = sample_positions(len(codes), 2000)
     codes, target = codes[rows], target[rows]
     base = max(fitted.losses(codes, target).mean(), 1e-12)
     rises = {
@@ -113,34 +118,26 @@ def plot_importance(estimator: MonotoneEstimator, X: Any, y: Any) -> Figure:
         if position != fitted.exposure
     }
     top = sorted(rises, key=lambda position: -rises[position])[:_MOST_BARS][::-1]
-    columns = [fitted.encoding.columns[position] for position in top]
-    figure = drawing.new_figure(6.4, 1.2 + 0.24 * len(top))
-    axes = drawing.tidy(figure.add_subplot())
-    colours = [drawing.BLUE if drawing.is_constrained(each) else drawing.GREY for each in columns]
+    encoders = [fitted.encoding.encoders[position] for position in top]
+    figure = new_figure(6.4, 1.2 + 0.24 * len(top))
+    axes = tidy(figure.add_subplot())
+    colours = [BLUE if drawing.is_constrained(each) else GREY for each in encoders]
     axes.barh(range(len(top)), [rises[position] for position in top], color=colours)
-    axes.set_yticks(range(len(top)), list(map(drawing.column_title, columns)), parse_math=False)
+    axes.set_yticks(range(len(top)), list(map(drawing.column_title, encoders)), parse_math=False)
     axes.set_xlabel(f"rise in {fitted.objective.name} loss when the column is shuffled, %")
     axes.set_title("Importance", fontsize=11)
     return figure
 
 
-def sample(rows: int, most: int) -> np.ndarray:
-    """Row positions in a random order that is the same at every call."""
-    return np.random.default_rng(0).permutation(rows)[:most]
-
-
 def by_influence(fitted: FittedModel, codes: np.ndarray) -> list[int]:
     """The constrained columns and then those that vary, each by how far it moves the outputs."""
-    outputs = fitted.outputs(codes)
-    ranking = {
-        position: (
-            not drawing.is_constrained(column),
-            -float((fitted.outputs(_shuffled(codes, position)) - outputs).abs().mean()),
-        )
-        for position, column in enumerate(fitted.encoding.columns)
-        if position != fitted.exposure
-        and (drawing.is_constrained(column) or len(column_grid(column, codes[:, position])) > 1)
-    }
+    outputs, ranking = fitted.outputs(codes), {}
+    for position, encoder in enumerate(fitted.encoding.encoders):
+        is_constrained = drawing.is_constrained(encoder)
+        varies = len(column_grid(encoder.column, codes[:, position])) > 1
+        if position != fitted.exposure and (is_constrained or varies):
+            influence = (fitted.outputs(_shuffled(codes, position)) - outputs).abs().mean()
+            ranking[position] = not is_constrained, -float(influence)
     return sorted(ranking, key=ranking.__getitem__)
 
 

@@ -1,9 +1,8 @@
 """A fitted model, from raw rows to predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,26 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from monoreg.encoding.cells import first_cell, label_of
-from monoreg.encoding.columns import Exposure
+from monoreg.encoding.columns import NumberEncoder
 from monoreg.encoding.encoding import Encoding
 from monoreg.errors import InputError
+from monoreg.frontends.own import describe_predictor, encoded_features, with_exposure
+from monoreg.ir.model import TableModel
+from monoreg.ir.parts import OpaquePart
+from monoreg.ir.terms import Link, Term
+from monoreg.models.fitting.environment import cpu_as_default
 from monoreg.models.fitting.inputs import as_frame, target_values
+from monoreg.models.fitting.learner import Predictor
 from monoreg.models.fitting.multi_output import Ordinal, Quantiles
 from monoreg.models.fitting.objectives import Objective
+from monoreg.probing.patches import find_patch
+from monoreg.schema.cells import first_cell
+from monoreg.schema.levels import label_of
+from monoreg.spec.constraints import Constraints
+from monoreg.training.threads import threads_for
+
+_FEW_ROWS = 4  # torch starts no threads for so few, and changing their number takes time.
+_ROWS_IN_A_PRODUCT = 1024  # The networks multiply about this many rows at a time.
 
 
 @dataclass(eq=False)
@@ -26,18 +38,16 @@ class FittedModel:
 
     Attributes:
         named: Whether a table's columns are matched by name, and not by position.
+        reference: The codes (rows, columns) that contributions are measured from.
         classes: A classifier's labels, in the order in which the constraints favour them.
-        reference: The codes that contributions are measured from. Files of format 1 have none.
-        reading: How the training file's text was read, as JSON values, if there was a file.
     """
 
     encoding: Encoding
     objective: Objective
-    predictor: Any
+    predictor: Predictor
     named: bool
-    classes: list[Any] | None = None
-    reference: np.ndarray | None = None
-    reading: Any = None
+    reference: np.ndarray
+    classes: list[Hashable] | None = None
 
     @property
     def subject(self) -> str:
@@ -59,26 +69,14 @@ class FittedModel:
             return [f"P(class >= {label_of(each)})" for each in self.classes[1:]]
         return ["prediction"]
 
-    @cached_property
+    @property
     def exposure(self) -> int | None:
         """The position of the column that the prediction is proportional to."""
-        columns = enumerate(self.encoding.columns)
-        return next((j for j, column in columns if isinstance(column, Exposure)), None)
+        return self.encoding.exposure
 
-    def read(self, x: Any) -> np.ndarray:
+    def read(self, x: object) -> np.ndarray:
         """The float64 codes (rows, columns) of a raw table."""
-        if (codes := self.encoding.read_few(x, self.named)) is not None:
-            return codes
-        frame, names = as_frame(x), self.encoding.names
-        if not (self.named and hasattr(x, "columns")):
-            if frame.shape[1] != len(names):
-                kind = "MonotoneRegressor" if self.classes is None else "MonotoneClassifier"
-                raise InputError(
-                    f"X has {frame.shape[1]} features, but {kind} is expecting {len(names)} "
-                    "features as input."
-                )
-            frame = frame.set_axis(names, axis=1)
-        return self.encoding.read(frame)
+        return read_codes(self.encoding, self.named, self.classes is not None, x)
 
     def read_target(self, y: Any) -> np.ndarray:
         """Raw targets as float64: the value, or the class's position in `classes`."""
@@ -86,11 +84,11 @@ class FittedModel:
 
     def inputs(self, codes: np.ndarray | Tensor) -> Tensor:
         """Codes as the predictor takes them."""
-        return self._cast(self.encoding.expand(torch.as_tensor(codes)))
+        return self._cast(self.encoding.expand(torch.as_tensor(codes, device="cpu")))
 
     def outputs(self, codes: np.ndarray | Tensor) -> Tensor:
         """The predictor's outputs (rows, width) in float64, in bounded memory."""
-        return self._run(torch.as_tensor(codes), self.inputs)
+        return self._run(torch.as_tensor(codes, device="cpu"), self.inputs)
 
     def outputs_of(self, inputs: Tensor) -> Tensor:
         """`outputs`, for rows that are encoded already."""
@@ -120,29 +118,91 @@ class FittedModel:
         rates = self.objective.scaled(y / exposure).double()
         return self.objective(self.outputs(codes), rates).numpy() * exposure
 
-    def _inference_mode(self) -> AbstractContextManager[Any]:
+    def table_model(self) -> TableModel:
+        """The model as data, which is what the audit and the exports read."""
+        turns = {
+            position: encoder.turn
+            for position, encoder in enumerate(self.encoding.encoders)
+            if isinstance(encoder, NumberEncoder) and encoder.turn is not None
+        }
+        return TableModel(
+            self.encoding.schema,
+            self._response_term(),
+            constraints=self._constraints_on_columns(),
+            turns=turns,
+            subject=self.subject,
+            output_names=tuple(self.output_names),
+        )
+
+    def _response_term(self) -> Term:
+        features, objective = encoded_features(self.encoding, self.read), self.objective
+        if patch := find_patch(self) or find_patch(objective, methods=("linear", "link")):
+            return OpaquePart(features, patch, objective.width, is_patched=True)
+        scores = describe_predictor(self.predictor, features, objective.width)
+        rate = Link(scores, objective.link_name, objective.link, "joint", objective.width)
+        return rate if self.exposure is None else with_exposure(rate, self.exposure, self.read)
+
+    def _constraints_on_columns(self) -> Constraints:
+        encoders = self.encoding.encoders
+        return Constraints(
+            increasing=[each.name for each in encoders if each.direction > 0],
+            decreasing=[each.name for each in encoders if each.direction < 0],
+            valley=[each.name for each in encoders if each.shape == "valley"],
+            peak=[each.name for each in encoders if each.shape == "peak"],
+            convex=[each.name for each in encoders if each.curvature > 0],
+            concave=[each.name for each in encoders if each.curvature < 0],
+        )
+
+    def _inference_mode(self) -> AbstractContextManager[object]:
         """It saves a fifth of the time of one row, but would spoil a tensor that `forward` kept."""
         is_stateless = getattr(self.predictor, "stateless_forward", False)
         return torch.inference_mode() if is_stateless else nullcontext()
 
+    def _threads(self, rows: int) -> AbstractContextManager[object]:
+        if rows <= _FEW_ROWS or not isinstance(self.predictor, nn.Module):
+            return nullcontext()
+        weights = sum(each.numel() for each in self.predictor.parameters())
+        return threads_for(weights * min(rows, _ROWS_IN_A_PRODUCT))
+
     def _cast(self, rows: Tensor) -> Tensor:
-        is_module = isinstance(self.predictor, nn.Module)
-        return rows.to(next(self.predictor.parameters(), rows)) if is_module else rows
+        if isinstance(self.predictor, nn.Module):
+            return rows.to(next(self.predictor.parameters(), rows))
+        return rows
 
     def _run(self, rows: Tensor, encode: Callable[[Tensor], Tensor]) -> Tensor:
-        size, shape = self.encoding.chunk_rows, (len(rows), self.objective.width)
-        if len(rows) > size:
-            outputs = rows.new_empty(shape, dtype=torch.float64)
+        size, width = self.encoding.chunk_rows, self.objective.width
+
+        def score(chunk: Tensor) -> Tensor:
+            outputs = torch.as_tensor(self.predictor(encode(chunk)))
+            return outputs.reshape(len(chunk), width).cpu().double()
+
+        with torch.no_grad(), cpu_as_default(), self._threads(len(rows)):
+            if len(rows) <= size:
+                return score(rows)
+            outputs = torch.empty(len(rows), width, dtype=torch.float64)
             for chunk, part in zip(rows.split(size), outputs.split(size), strict=True):
-                part.copy_(self._run(chunk, encode))
+                part.copy_(score(chunk))
             return outputs
-        with torch.no_grad():
-            outputs = torch.as_tensor(self.predictor(encode(rows)))
-        return outputs.reshape(shape).to("cpu", torch.float64)
+
+
+def read_codes(encoding: Encoding, by_name: bool, is_classifier: bool, x: object) -> np.ndarray:
+    """The codes of a raw table. One that has no column names is read by position."""
+    if (codes := encoding.read_few(x, by_name)) is not None:
+        return codes
+    frame, names = as_frame(x), encoding.names
+    if not (by_name and hasattr(x, "columns")):
+        if frame.shape[1] != len(names):
+            estimator = "MonotoneClassifier" if is_classifier else "MonotoneRegressor"
+            raise InputError(
+                f"X has {frame.shape[1]} features, but {estimator} is expecting {len(names)} "
+                "features as input."
+            )
+        frame = frame.set_axis(names, axis=1)
+    return encoding.read(frame)
 
 
 def checked_target(
-    target: pd.Series, classes: list[Any] | None, objective: type[Objective]
+    target: pd.Series, classes: list[Hashable] | None, objective: type[Objective]
 ) -> np.ndarray:
     """`target_values`, all of which the loss can take."""
     values = target_values(target, classes)

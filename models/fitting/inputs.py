@@ -7,12 +7,12 @@ import pandas as pd
 from sklearn.utils.validation import check_array, column_or_1d
 
 from monoreg.data.splitting import held_out
-from monoreg.encoding.cells import as_labels, as_numbers, first_cell, label_of
-from monoreg.encoding.levels import positions
 from monoreg.errors import InputError
+from monoreg.schema.cells import as_labels, as_numbers, first_cell
+from monoreg.schema.levels import label_of, positions
 
-_FEWEST_TO_SPLIT = 20
-_MOST_SORTED = 100
+_FEWEST_TO_SPLIT = 20  # rows. Fewer leave under three to validate on.
+_MOST_SORTED = 100  # rows, which is more than the tables of scikit-learn's checks have
 
 
 def as_frame(x: Any) -> pd.DataFrame:

@@ -1,9 +1,9 @@
 """The fitting protocol: a `Learner` takes a `FitContext` and returns a `FitResult`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -33,6 +33,13 @@ class EncodedRows(NamedTuple):
         drawn = torch.searchsorted(total, (torch.arange(count).double() + 0.5) * total[-1] / count)
         return EncodedRows(self.x[drawn], self.y[drawn], torch.ones_like(self.weight))
 
+    def subset(self, mask: Tensor) -> "EncodedRows":
+        """The rows where the mask holds, with weights that average 1."""
+        weight = self.weight[mask].double()
+        # In float32, the weights of a few rows may all have become 0.
+        weight = weight / weight.mean() if weight.any() else torch.ones_like(weight)
+        return EncodedRows(self.x[mask], self.y[mask], weight.to(self.weight.dtype))
+
 
 Rows = EncodedRows
 
@@ -41,6 +48,13 @@ class Predictor(Protocol):
     """A fitted network or tree ensemble, which maps (rows, inputs) to (rows, outputs)."""
 
     def __call__(self, inputs: Tensor, /) -> Tensor | np.ndarray: ...
+
+
+@runtime_checkable
+class CountsParameters(Protocol):
+    """A predictor whose learned values are not all torch parameters."""
+
+    def count_parameters(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -75,6 +89,16 @@ class FitContext:
         """The training inputs, resampled so that their quantiles and means follow the weights."""
         return self.train.resampled().x
 
+    def holding_out(self, is_held: Tensor) -> "FitContext":
+        """The context in which the masked training rows are the validation rows instead."""
+        return replace(
+            self,
+            train=self.train.subset(~is_held),
+            validation=self.train.subset(is_held),
+            groups=None if self.groups is None else self.groups[~is_held],
+            validation_groups=None if self.groups is None else self.groups[is_held],
+        )
+
 
 @dataclass(frozen=True)
 class FitResult:
@@ -85,17 +109,21 @@ class FitResult:
         held_out_outputs: Needed only if the predictor was also trained on the validation rows.
             It then holds the outputs (validation rows, width) of a model that had not seen them.
         best_step: The training step whose weights were kept. Trees have none.
+        out_of_fold_outputs: For a learner that holds out folds of the training rows: each one's
+            outputs from a model that had not seen it, or NaN. They set the level of a quantile,
+            which otherwise takes further fits on a small table.
     """
 
     predictor: Predictor
     held_out_outputs: Tensor | None = None
     best_step: int | None = None
+    out_of_fold_outputs: Tensor | None = None
 
     def validation_outputs(self, validation: EncodedRows) -> Tensor:
         """Float64 outputs (rows, width) for the validation rows, which models can be judged by."""
         if self.held_out_outputs is None:
             return outputs_of(self.predictor, validation.x)
-        return self.held_out_outputs.to("cpu", torch.float64)
+        return self.held_out_outputs.cpu().double()
 
 
 class Learner:
@@ -117,9 +145,17 @@ class Learner:
         raise NotImplementedError
 
 
+def count_parameters(predictor: Predictor) -> int:
+    """The number of learned values."""
+    if isinstance(predictor, CountsParameters):
+        return predictor.count_parameters()
+    weights = predictor.parameters() if isinstance(predictor, nn.Module) else ()
+    return sum(each.numel() for each in weights)
+
+
 @torch.no_grad()
 def outputs_of(predictor: Predictor, inputs: Tensor) -> Tensor:
     """A predictor's outputs (rows, width) for encoded rows, in float64 on the CPU."""
     like = next(predictor.parameters(), inputs) if isinstance(predictor, nn.Module) else inputs
     chunks = [torch.as_tensor(predictor(x.to(like))) for x in inputs.split(_SCORED_AT_ONCE)]
-    return torch.cat(chunks).reshape(len(inputs), -1).to("cpu", torch.float64)
+    return torch.cat(chunks).reshape(len(inputs), -1).cpu().double()

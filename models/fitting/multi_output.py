@@ -1,7 +1,7 @@
 """Objectives with several outputs: a list of quantiles, and ordered classes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +15,10 @@ from monoreg.models.fitting.objectives import REGRESSION, Absolute, Logistic, Ob
 
 
 @dataclass(frozen=True)
-class _Several(Objective):
+class SeveralOutputs(Objective):
     """Several outputs, whose loss is the sum of their `part`s. Predictions are (rows, width)."""
 
+    keeps = ()  # Neither sorting nor a product of chances keeps a curvature.
     centres: Sequence[float] = ()
 
     @property
@@ -36,7 +37,7 @@ class _Several(Objective):
 
 
 @dataclass(frozen=True)
-class Quantiles(_Several):
+class Quantiles(SeveralOutputs):
     """The summed pinball losses of several quantiles.
 
     The predictions are the outputs in sorted order, so they never cross. That keeps the
@@ -47,7 +48,7 @@ class Quantiles(_Several):
     levels: Sequence[float] = ()
 
     @classmethod
-    def fit(cls, y: np.ndarray, weight: np.ndarray, quantile: Any, **_: Any) -> Self:
+    def fit(cls, y: np.ndarray, weight: np.ndarray, quantile: Any = (), **_: Any) -> Self:
         levels = [check_number("quantile", level, below=1) for level in quantile]
         if not levels or levels != sorted(set(levels)):
             raise InputError(f"quantile is {levels}. List one or more, from lowest to highest.")
@@ -59,13 +60,19 @@ class Quantiles(_Several):
     def quantiles(self) -> tuple[float, ...]:
         return tuple(self.levels)
 
+    @property
+    def scaled_centres(self) -> np.ndarray:
+        return (np.array(self.centres) - self.centre) / self.scale
+
+    def shifted(self, shifts: Sequence[float]) -> Self:
+        return replace(self, centres=(self.centres + self.scale * np.array(shifts)).tolist())
+
     def linear(self, output: Tensor) -> Tensor:
         values = output.new_tensor(self.centres) + output.new_tensor(self.scale) * output
         return values.sort(-1).values
 
     def __call__(self, output: Tensor, y: Tensor) -> Tensor:
-        shifts = [(centre - self.centre) / self.scale for centre in self.centres]
-        error = y[..., None] - output.new_tensor(shifts) - output
+        error = y[..., None] - output.new_tensor(self.scaled_centres.tolist()) - output
         return (error.abs() + (2 * output.new_tensor(self.levels) - 1) * error).sum(-1)
 
     def part(self, output: int, y: Tensor) -> tuple[Objective, Tensor, Tensor]:
@@ -74,7 +81,7 @@ class Quantiles(_Several):
 
 
 @dataclass(frozen=True)
-class Ordinal(_Several):
+class Ordinal(SeveralOutputs):
     """The log loss of ordered classes 0, 1, ..., `width`, as a continuation-ratio model.
 
     Output k gives the log odds of passing class k, for a row that reaches it. Prediction k is

@@ -1,7 +1,8 @@
 """What an estimator minimises, and how a network's outputs become a prediction."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Any, ClassVar, Self
 
@@ -12,6 +13,10 @@ from torch.nn import functional
 
 from monoreg.arguments import check_number
 from monoreg.errors import InputError
+
+# A constant target has no spread to scale by. With so small a scale, no output moves it.
+_SCALE_OF_A_CONSTANT = 2.0**-60
+_LARGEST_SCALED = 1e12  # The square of a validation target must stay finite in float32.
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class Objective:
     name: ClassVar[str]
     link_name: ClassVar[str] = "identity"
     needs: ClassVar[str] = "numbers"
+    # The curvatures of an output that the prediction has too.
+    keeps: ClassVar[tuple[str, ...]] = ("convex", "concave")
     centre: float = 0.0
     scale: float = 1.0
     quantile: float = 0.5
@@ -39,6 +46,11 @@ class Objective:
         """Which raw targets are not what the loss `needs`."""
         return np.zeros(len(y), dtype=bool)
 
+    @classmethod
+    def fit(cls, y: np.ndarray, weight: np.ndarray, **settings: Any) -> Self:
+        """The objective that suits these raw targets, given the estimator's settings."""
+        raise NotImplementedError
+
     @property
     def width(self) -> int:
         """The number of outputs."""
@@ -49,9 +61,19 @@ class Objective:
         """The quantile that each prediction stands for; none for a mean or a probability."""
         return ()
 
+    @property
+    def scaled_centres(self) -> np.ndarray:
+        """For each output, the scaled target that 0 stands for under an identity link."""
+        return np.zeros(1)
+
+    def shifted(self, shifts: Sequence[float]) -> Self:
+        """The objective of an identity link that adds these numbers to the outputs."""
+        return replace(self, centre=self.centre + self.scale * shifts[0])
+
     def scaled(self, y: np.ndarray) -> Tensor:
         """The targets as the network learns them."""
-        return torch.tensor((y - self.centre) / self.scale, dtype=torch.float32)
+        scaled = ((y - self.centre) / self.scale).clip(-_LARGEST_SCALED, _LARGEST_SCALED)
+        return torch.tensor(scaled, dtype=torch.float32, device="cpu")
 
     def linear(self, output: Tensor) -> Tensor:
         """Map outputs (rows, width) to predictions on the link's scale."""
@@ -93,10 +115,10 @@ class Squared(Objective):
 
     @classmethod
     def fit(cls, y: np.ndarray, weight: np.ndarray, **_: Any) -> Self:
-        mean = float(np.average(y, weights=weight))
+        mean = float(np.average(y, weights=weight) if np.ptp(y) else y[0])
         unit = float(np.abs(y - mean).max()) or 1.0  # so that no square underflows
         variance = np.average(((y - mean) / unit) ** 2, weights=weight)
-        return cls(mean, unit * float(variance) ** 0.5 or 1.0)
+        return cls(mean, _usable_scale(unit * float(variance) ** 0.5, mean))
 
     def _loss(self, output: Tensor, y: Tensor) -> Tensor:
         return (output - y).square()
@@ -113,8 +135,9 @@ class Quantile(Objective):
     @classmethod
     def fit(cls, y: np.ndarray, weight: np.ndarray, quantile: float = 0.5, **_: Any) -> Self:
         level = 0.5 if cls is Absolute else check_number("quantile", quantile, below=1)
-        centre = np.quantile(y, level, weights=weight, method="inverted_cdf")
-        return cls(float(centre), float(np.average(abs(y - centre), weights=weight)) or 1.0, level)
+        centre = float(np.quantile(y, level, weights=weight, method="inverted_cdf"))
+        deviation = float(np.average(abs(y - centre), weights=weight))
+        return cls(centre, _usable_scale(deviation, centre), level)
 
     @property
     def quantiles(self) -> tuple[float, ...]:
@@ -146,6 +169,7 @@ class Tweedie(Objective):
     """
 
     name, link_name, needs = "tweedie", "log", "targets of 0 or more"
+    keeps = ("convex",)
     power: float = 1.5
 
     @classmethod
@@ -213,13 +237,14 @@ class Logistic(Objective):
     """The log loss; the output plus `centre` is the log odds of the positive class."""
 
     name, link_name = "logistic", "logit"
+    keeps = ()
 
     @classmethod
     def fit(cls, y: np.ndarray, weight: np.ndarray, **_: Any) -> Self:
         return cls(float(np.log(weight @ y) - np.log(weight @ (1 - y))))
 
     def scaled(self, y: np.ndarray) -> Tensor:
-        return torch.tensor(y, dtype=torch.float32)
+        return torch.tensor(y, dtype=torch.float32, device="cpu")
 
     def link(self, output: Tensor) -> Tensor:
         return self.linear(output).sigmoid()
@@ -233,6 +258,12 @@ class Logistic(Objective):
         return chance - y, chance * (1 - chance)
 
 
-REGRESSION: dict[str, Any] = {
+def _usable_scale(spread: float, centre: float) -> float:
+    if spread > 0:
+        return spread
+    return max(abs(centre) * _SCALE_OF_A_CONSTANT, float(np.finfo(np.float32).tiny))
+
+
+REGRESSION: dict[str, type[Objective]] = {
     kind.name: kind for kind in (Squared, Absolute, Quantile, Poisson, Gamma, Tweedie)
 }

@@ -13,9 +13,12 @@ from monoreg.arguments import check_integer, check_number
 from monoreg.layers import Calibrator, Lattice, LinearEmbedding
 from monoreg.layers.lattice import lattice_sizes
 from monoreg.models.assembled import Assembled
+from monoreg.models.fitting.additive import additive_fit
 from monoreg.models.fitting.learner import EncodedRows, FitContext, FitResult, Learner
 from monoreg.models.fitting.networks import train_network
 from monoreg.models.fitting.objectives import Logistic, Objective, Squared
+from monoreg.models.fitting.paths import FirstLayer
+from monoreg.models.fitting.rare_events import has_rare_events
 from monoreg.models.lattice import auto_layout
 from monoreg.models.neural.scaling import Rescale, rows_in_box
 from monoreg.spec.constraints import Constraints
@@ -23,12 +26,17 @@ from monoreg.spec.domain import Domain
 from monoreg.training import Trainer
 from monoreg.training.seeding import seeded
 
-_LAYOUT_ROWS = 100_000
+_LAYOUT_ROWS = 100_000  # More would not move a keypoint.
+_RIDGE, _NEWTON_STEPS = 10.0, 3  # of the first additive fit, which need only be roughly right
 _REACH = 3.0  # the inner calibrators span [-_REACH, _REACH]
 _INNER_KEYPOINTS = 8
+# Adam moves all weights at the same pace, so a ramp that few rows climb is made taller instead.
 _JUMP_GAIN = 4.0
 _TAIL_GAIN = 4.0
-_RARE_EVENTS, _MANY_ROWS = 5.0, 20_000  # a dispersion of 5 is one event in five rows
+_USUAL_SETTINGS = {"epochs": 20, "batch_size": 256, "lr": 0.015}
+# A small batch holds few events, and one validation loss is too noisy to stop on.
+_SETTINGS_IF_RARE = {"epochs": 10, "batch_size": 1024, "lr": 0.03}
+_ROUND_IF_RARE = 250  # steps
 # The prior's terms, chosen on the validation rows of the benchmark tables.
 _BEND_COST, _ADDITIVE_COST, _COLUMN_COST = 50.0, 10.0, 3.0
 
@@ -62,8 +70,9 @@ class AutoLatticeNetwork(Assembled, Learner):
 
     takes_penalty = True
     trainer = Trainer(
-        epochs=20,
-        lr=0.015,
+        epochs="auto",
+        batch_size="auto",
+        lr="auto",
         schedule="cosine",
         average=0.97,
         min_steps=300,
@@ -103,7 +112,7 @@ class AutoLatticeNetwork(Assembled, Learner):
             shrinkage=check_number("shrinkage", shrinkage, zero=True),
         )
         lattice_sizes(2, lattice_inputs, lattices)
-        signs = torch.tensor(constraints.directions(domain))
+        signs = torch.tensor(constraints.directions(domain, model=type(self).__name__))
         rows = domain.uniform(1000) if data is None else domain.rows(rows_in_box(data, domain))
         sample = torch.randperm(len(rows))[:_LAYOUT_ROWS]
         x = rows[sample]
@@ -120,11 +129,6 @@ class AutoLatticeNetwork(Assembled, Learner):
                 objective = Logistic(float(y.mean().logit(1e-6)))
         noise = self._add_ramps_and_fine_curves(x, fitting, objective, signs, layout)
         self.register_buffer("prior", torch.tensor(shrinkage * noise / len(rows)))
-        if objective.link_name == "log" and noise > _RARE_EVENTS and len(rows) >= _MANY_ROWS:
-            # A small batch holds few events, and one validation loss is too noisy to stop on.
-            self.trainer = replace(
-                self.trainer, batch_size=1024, lr=0.03, epochs=10, validate_every=250
-            )
         self._add_lattices(signs)
         self.architecture["layout"] = layout
 
@@ -134,17 +138,30 @@ class AutoLatticeNetwork(Assembled, Learner):
         options |= {"data": context.sample(), "context": context}
         with seeded(context.seed):
             network = cls(context.constraints, context.domain, **options)
-        return train_network(network, context)
+        trainer = _resolve_auto_settings(context.trainer or cls.trainer, context)
+        return train_network(network, replace(context, trainer=trainer))
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = self._smooth_features(x)
-        if self.fine is not None:
-            parts.append(self.fine(x.index_select(1, self.rough)))
+        parts = self._features(x)
         features = torch.cat(parts, 1)
         joint = self.lattices(self.inner(self.embedding(features)))
         total = joint.sum(1, keepdim=True) * self.lattice_gain
         total = total + self.additive(features) * self.additive_gain
         return total if self.fine is None else total + parts[-1].sum(1, keepdim=True)
+
+    def first_layer(self) -> FirstLayer:
+        """The network taken apart after its linear layers, which makes `explain` quick."""
+        sources = torch.cat([self.curved, self.ramped, self.rough])
+        is_fine = torch.arange(len(sources)) >= len(sources) - len(self.rough)
+        additive = self.additive.coefficients() * self.additive_gain + is_fine.to(self.prior)
+        weight = torch.cat([additive, self.embedding.coefficients()]).T
+
+        def rest(units: Tensor) -> Tensor:
+            joint = self.lattices(self.inner(units[:, 1:] + self.embedding.bias))
+            total = joint.sum(1, keepdim=True) * self.lattice_gain
+            return total + units[:, :1] + self.additive.bias * self.additive_gain
+
+        return FirstLayer(lambda x: torch.cat(self._features(x), 1), sources, weight, rest)
 
     def regularization(self) -> Tensor:
         """The prior's cost for each training row."""
@@ -171,6 +188,12 @@ class AutoLatticeNetwork(Assembled, Learner):
         for name, weight in self.named_parameters():
             groups.setdefault(scales.get(name, 1), []).append(weight)
         return [{"params": weights, "lr": lr * scale} for scale, weights in groups.items()]
+
+    def _features(self, x: Tensor) -> list[Tensor]:
+        parts = self._smooth_features(x)
+        if self.fine is not None:
+            parts.append(self.fine(x.index_select(1, self.rough)))
+        return parts
 
     def _smooth_features(self, x: Tensor) -> list[Tensor]:
         return [
@@ -230,13 +253,14 @@ class AutoLatticeNetwork(Assembled, Learner):
         rough, noise = [], 1.0
         if rows is not None:
             features = torch.cat(self._smooth_features(rows.x), 1)
-            left = auto_layout.additive_fit(features, rows, objective)
-            noise, curved = left.dispersion, layout["curved"]
-            rough = [j for j in curved if auto_layout.is_rough(rows.x[:, j], left.gradient)]
+            weight = rows.weight.double().numpy()
+            fit = additive_fit(features, rows.y, weight, objective, _RIDGE, _NEWTON_STEPS)
+            noise, curved = fit.dispersion, layout["curved"]
+            rough = [j for j in curved if auto_layout.is_rough(rows.x[:, j], fit.gradient)]
             jumps = [
                 (j, *ends)
                 for j in curved
-                for ends in auto_layout.jumps(rows.x[:, j], edges[j], signs[j], left, j in rough)
+                for ends in auto_layout.jumps(rows.x[:, j], edges[j], signs[j], fit, j in rough)
             ]
             if jumps and "ramped" not in layout:
                 self._add_ramps(x, ramps, jumps)
@@ -282,6 +306,14 @@ class AutoLatticeNetwork(Assembled, Learner):
         self.register_buffer("lattice_gain", torch.tensor(2 * count**-0.5))
         corners = (torch.arange(2**axes)[:, None] >> torch.arange(axes)) & 1
         self.lattices.weight.normal_(0, 0.1).add_(0.3 * (corners.float().mean(1) - 0.5))
+
+
+def _resolve_auto_settings(trainer: Trainer, context: FitContext) -> Trainer:
+    if not has_rare_events(context):
+        return trainer.resolve_auto(**_USUAL_SETTINGS)
+    if trainer.validate_every is None and trainer.is_auto("batch_size"):
+        trainer = replace(trainer, validate_every=_ROUND_IF_RARE)
+    return trainer.resolve_auto(**_SETTINGS_IF_RARE)
 
 
 def _calibrator(x: Tensor, signs: Tensor, keypoints: int) -> Calibrator:

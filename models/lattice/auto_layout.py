@@ -1,23 +1,19 @@
 """What `AutoLatticeNetwork` reads from the training rows to size itself."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from monoreg.layers.keypoints import quantile_keypoints
-from monoreg.models.fitting.learner import EncodedRows
-from monoreg.models.fitting.objectives import Objective
+from monoreg.models.fitting.additive import AdditiveFit
 
+# These sizes were chosen on the validation rows of the benchmark tables.
 _RAMP_BUDGET = 400  # ramps over all columns that are not binary
 _MOST_RAMPS = 16
 _MOST_FINE_KEYPOINTS = 128
+_MOST_JUMPS = 5
 _ROUGH = 3.0  # standard deviations by which a column's residuals must exceed noise
 _JUMP, _LONE_JUMP = 3.0, 4.5  # standard deviations, in a rough column and in any other
-_MOST_JUMPS = 5
-_RIDGE = 10.0
-_NEWTON_STEPS = 3
 
 
 def ramp_edges(data: Tensor) -> list[Tensor]:
@@ -48,62 +44,17 @@ def standard_curve(column: Tensor, keypoints: Tensor) -> Tensor:
     return torch.tensor((values - outputs.mean()) / max(outputs.std(), 0.2))
 
 
-class Residuals(NamedTuple):
-    """Each row's weighted gradient and curvature of the loss, and the dispersion.
-
-    The dispersion is what the loss must be divided by to be a negative log likelihood: twice the
-    variance for the squared error, 1 for the log loss, and Pearson's estimate for a deviance.
-    """
-
-    gradient: Tensor
-    curvature: Tensor
-    dispersion: float
-
-
-def additive_fit(features: Tensor, rows: EncodedRows, objective: Objective) -> Residuals:
-    """What a ridge fit on centred features leaves."""
-    output = torch.zeros_like(rows.y)
-    for step in range(1 if objective.name == "squared" else _NEWTON_STEPS):
-        gradient, curvature = _weighted_derivatives(output, rows, objective)
-        mean = curvature.mean()
-        root = (curvature / mean).sqrt().clamp(min=1e-10)
-        working = root * output - gradient / (mean * root)
-        update = features @ _ridge(features * root[:, None], working) - output
-        update -= (gradient + curvature * update).sum() / curvature.sum()
-        output += update if objective.name == "squared" else update.clamp(-1, 1) / (1 + step / 4)
-    gradient, curvature = _weighted_derivatives(output, rows, objective)
-    variance = rows.weight * curvature if objective.name == "logistic" else gradient.square()
-    return Residuals(gradient, curvature, float(variance.sum() / curvature.sum()))
-
-
-def _weighted_derivatives(
-    output: Tensor, rows: EncodedRows, objective: Objective
-) -> tuple[Tensor, Tensor]:
-    gradient, curvature = objective.derivatives(output[:, None], rows.y)
-    return gradient[:, 0] * rows.weight, curvature[:, 0] * rows.weight
-
-
-def _ridge(features: Tensor, targets: Tensor) -> Tensor:
-    wide = features.shape[1] > len(features)
-    gram = (features @ features.T if wide else features.T @ features).double()
-    gram.diagonal().add_(_RIDGE)
-    if wide:
-        return features.T @ torch.linalg.solve(gram, targets.double()).to(features)
-    return torch.linalg.solve(gram, (features.T @ targets).double()).to(features)
-
-
 def fine_keypoints(rows: int) -> int:
     """The most keypoints of a rough column's fine curve."""
     return int(np.clip(rows / 40, 4, _MOST_FINE_KEYPOINTS))
 
 
-def is_rough(column: Tensor, residuals: Tensor) -> bool:
-    """Whether the residuals differ between narrow bins of the column by more than chance.
+def is_rough(column: Tensor, errors: np.ndarray) -> bool:
+    """Whether the residual `errors` differ between narrow bins of the column by more than chance.
 
     A chi-squared test. It finds spikes and jumps, such as amounts that a tax rule singles out.
     Giving a fine curve to every column instead would mostly fit noise.
     """
-    errors = residuals.double().numpy()
     keypoints = quantile_keypoints(column, fine_keypoints(len(column)))
     bins = np.searchsorted(keypoints.numpy(), column.numpy())
     counts = np.bincount(bins)
@@ -113,7 +64,7 @@ def is_rough(column: Tensor, residuals: Tensor) -> bool:
 
 
 def jumps(
-    column: Tensor, edges: Tensor, sign: Tensor, left: Residuals, rough: bool
+    column: Tensor, edges: Tensor, sign: Tensor, fit: AdditiveFit, rough: bool
 ) -> list[tuple[float, float]]:
     """The ends of a few steep ramps that score tests ask for, beside the ramps between `edges`.
 
@@ -122,7 +73,8 @@ def jumps(
     """
     keys = quantile_keypoints(column, fine_keypoints(len(column))).double().numpy()
     bins = np.searchsorted(keys, column.numpy())
-    gradient, curvature = (np.bincount(bins, each.numpy(), len(keys)) for each in left[:2])
+    gradient = np.bincount(bins, fit.gradient, len(keys))
+    curvature = np.bincount(bins, fit.curvature, len(keys))
     root, ends = np.sqrt(curvature + 1e-12)[:, None], edges.double().numpy()
     basis = (
         root * np.c_[np.ones(len(keys)), ((keys[:, None] - ends[:-1]) / np.diff(ends)).clip(0, 1)]
@@ -131,7 +83,7 @@ def jumps(
     found = []
     for _ in range(_MOST_JUMPS):
         new = steps - basis @ np.linalg.lstsq(basis, steps)[0]
-        variance = left.dispersion * (new**2).sum(0) + 1e-6
+        variance = fit.dispersion * (new**2).sum(0) + 1e-6
         scores = -(gradient / root[:, 0]) @ new / np.sqrt(variance)
         scores = int(sign) * scores if sign else np.abs(scores)
         if scores.max(initial=0) < (_JUMP if rough else _LONE_JUMP):

@@ -90,9 +90,6 @@ class LatticeStack(Assembled):
             x = layer(x)
         return x.contiguous()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"_inference": FusedInference()} | state)
-
     def curve(self, feature: Feature) -> tuple[Tensor, Tensor]:
         """A feature's keypoints in its own units, and what the first layer makes of them."""
         first = self.layers[0]

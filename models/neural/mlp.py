@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from monoreg.errors import InputError, suggest
 from monoreg.models.assembled import Assembled
+from monoreg.models.fitting.paths import FirstLayer
 from monoreg.models.neural.scaling import Rescale
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
@@ -52,6 +53,13 @@ class MLP(Assembled):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layers(self.inputs(x))
+
+    def first_layer(self) -> FirstLayer:
+        """The network taken apart after its first product, which makes `explain` quick."""
+        first, *later = self.layers
+        assert isinstance(first, nn.Linear)
+        rest, sources = nn.Sequential(*later), torch.arange(first.in_features)
+        return FirstLayer(self.inputs, sources, first.weight.T, lambda y: rest(y + first.bias))
 
 
 class TwoTower(Assembled):

@@ -36,12 +36,10 @@ def describe_estimator(estimator: MonotoneEstimator) -> dict[str, Any]:
         "encoding": fitted.encoding.to_json(),
         "named": fitted.named,
         "loss": {"name": fitted.objective.name, **asdict(fitted.objective)},
-        "reference": _with_null_for_nan(np.asarray(fitted.reference)),
-        "reading": fitted.reading,
+        "reference": _with_null_for_nan(fitted.reference),
     }
-    if isinstance(estimator, MonotoneClassifier):
-        entry["classes"] = pack(estimator.classes_)
-        entry["positive_class"] = pack(estimator.positive_class_)
+    if fitted.classes is not None:
+        entry["classes"] = pack(fitted.classes)
     return entry
 
 
@@ -50,16 +48,10 @@ def build_estimator(entry: Mapping[str, Any], network: StorableModel) -> Monoton
     estimator = _ESTIMATORS[entry["class"]](**unpack(entry["parameters"]))
     loss = dict(entry["loss"])
     objective = OBJECTIVES[loss.pop("name")](**loss)
-    classes = None
-    if isinstance(estimator, MonotoneClassifier):
-        positive = entry["positive_class"]
-        estimator.positive_class_ = positive
-        estimator.classes_ = np.array(entry["classes"], object if type(positive) is str else None)
-        classes = sorted(entry["classes"], key=lambda label: label == positive)
     encoding = Encoding.from_json(entry["encoding"])
-    fitted = FittedModel(encoding, objective, network, entry["named"], classes)
-    fitted.reference = np.array(entry["reference"], dtype=np.float64)
-    fitted.reading = entry.get("reading")
+    reference = np.array(entry["reference"], dtype=np.float64)
+    classes = entry.get("classes")
+    fitted = FittedModel(encoding, objective, network, entry["named"], reference, classes)
     return estimator.set_fitted(fitted)
 
 

@@ -10,43 +10,45 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge, TweedieRegressor
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from monoreg.encoding.columns import Category
-from monoreg.models.explain.curves import is_special
+from monoreg.encoding.columns import NumberEncoder
 from monoreg.models.explain.outcomes import Outcome
-from monoreg.models.explain.plots import sample
+from monoreg.models.explain.outputs import sample_positions
 from monoreg.models.fitting.fitted import FittedModel
 
 FOLDS = 5
 MOST_ROWS = 200_000
-_MOST_LEVELS = 60
+_MOST_LEVELS = 60  # of a column. The rarer ones share a term.
 _PRIOR_ROWS = 5.0  # the ridge penalty, which keeps rare levels finite
 
-Sample = tuple[np.ndarray, Outcome]
+CodedRows = tuple[np.ndarray, Outcome]  # the rows' codes, and what happened to them
 
 
-def baselines(fitted: FittedModel, given: Sample, train: Sample | None) -> dict[str, Outcome]:
+def baselines(fitted: FittedModel, given: CodedRows, train: CodedRows | None) -> dict[str, Outcome]:
     """The outcomes of a GLM and a constant, fitted on `train` or else by cross-validation."""
     codes, outcome = given
     if train is not None:
         glm, constant = _glm(fitted, train, codes), train[1].observed()[1]
     else:
         glm, constant = np.empty(len(codes)), outcome.observed()[1]
-        folds = sample(len(codes), len(codes)) % FOLDS
+        folds = sample_positions(len(codes), len(codes)) % FOLDS
         for held in (folds == fold for fold in np.unique(folds)):
             rest = held if held.all() else ~held
             glm[held] = _glm(fitted, (codes[rest], outcome[rest]), codes[held])
-    least = 1e-12 if outcome.power else -np.inf
+    # A deviance needs predictions above 0, in whatever unit the target has.
+    least = 1e-12 * outcome.mean(outcome.expected) if outcome.power else -np.inf
     return {
         "GLM": replace(outcome, expected=glm.clip(least)),
         "Constant": replace(outcome, expected=np.full(len(codes), max(constant, least))),
     }
 
 
-def _glm(fitted: FittedModel, train: Sample, codes: np.ndarray) -> np.ndarray:
-    rows = sample(len(train[0]), MOST_ROWS)
+def _glm(fitted: FittedModel, train: CodedRows, codes: np.ndarray) -> np.ndarray:
+    rows = sample_positions(len(train[0]), MOST_ROWS)
     outcome = train[1][rows]
     y, weight = outcome.actual, outcome.weight / outcome.weight.mean()
-    if not np.ptp(y) or (outcome.power and (y.min() < 0 or (outcome.power >= 2 and not y.all()))):
+    power = outcome.power or 0
+    has_no_deviance = (power > 0 and y.min() < 0) or (power >= 2 and y.min() == 0)
+    if has_no_deviance or not np.ptp(y):
         return np.full(len(codes), outcome.mean(y))
     with config_context(transform_output="default"):  # A DataFrame cannot hold the sparse matrix.
         design = _design(fitted, np.r_[train[0][rows], codes], len(rows))
@@ -69,20 +71,21 @@ def _glm(fitted: FittedModel, train: Sample, codes: np.ndarray) -> np.ndarray:
 def _design(fitted: FittedModel, codes: np.ndarray, known: int) -> sparse.csr_matrix:
     """Main effects, with ranges and levels taken from the first `known` rows."""
     blocks = [sparse.csr_matrix((len(codes), 1))]
-    for position, column in enumerate(fitted.encoding.columns):
+    for position, encoder in enumerate(fitted.encoding.encoders):
         values = codes[:, position]
         if position == fitted.exposure:
             continue
-        if isinstance(column, Category):
+        if not isinstance(encoder, NumberEncoder):
             blocks.append(_indicators(values, known))
             continue
-        apart = is_special(column, values)
+        apart = ~encoder.column.in_order(values)
         if apart.any():
-            blocks.append(_indicators(np.where(apart, values, column.fill), known))
-        values = np.where(apart, column.fill, values)
+            blocks.append(_indicators(np.where(apart, values, encoder.fill), known))
+        values = np.where(apart, encoder.fill, values)
         low, high = np.quantile(values[:known], [0.005, 0.995])
         values = (values.clip(low, high) - low) / (high - low or 1)
-        terms = np.c_[values, values**2] if column.shape else values[:, None]
+        is_curved = encoder.shape or encoder.curvature
+        terms = np.c_[values, values**2] if is_curved else values[:, None]
         blocks.append(sparse.csr_matrix(StandardScaler().fit(terms[:known]).transform(terms)))
     return sparse.hstack(blocks, format="csr")
 

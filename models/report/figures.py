@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import io
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,8 +9,8 @@ import numpy as np
 
 from monoreg.models.explain import drawing
 from monoreg.models.explain.curves import Curve
-from monoreg.models.explain.drawing import BLUE, GREY, RED
 from monoreg.models.explain.outcomes import Outcome
+from monoreg.reporting.figures import BLUE, GREY, RED, data_url, new_figure, svg_text, tidy
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,7 +31,7 @@ def lift_and_calibration(outcomes: Mapping[str, Outcome]) -> str:
     lift.set_title("Lift", fontsize=10)
     drawing.draw_calibration(calibration, outcomes["Model"])
     calibration.set_title("Calibration", fontsize=10)
-    return _url(figure)
+    return data_url(svg_text(figure))
 
 
 def feature(labels: Sequence[str], groups: Sequence[Outcome], curve: Curve, unit: str) -> str:
@@ -43,7 +40,7 @@ def feature(labels: Sequence[str], groups: Sequence[Outcome], curve: Curve, unit
     places, weights = range(len(groups)), [group.weight.sum() for group in groups]
     bars.bar(places, np.divide(weights, sum(weights)), color="#dde3e9")
     drawing.label_ticks(bars, places, labels, room=60)
-    lines = drawing.tidy(bars.twinx())
+    lines = tidy(bars.twinx())
     bars.set(yticks=[], ylim=(0, 2.5 * max(weights) / sum(weights)))
     lines.yaxis.tick_left()
     low, actual, high = np.transpose([group.observed() for group in groups])
@@ -56,25 +53,12 @@ def feature(labels: Sequence[str], groups: Sequence[Outcome], curve: Curve, unit
     lines.set_title(f"Actual against expected, over bars of {unit}", fontsize=10)
     drawing.draw_curve(right, curve)
     right.set_title("The model's curve", fontsize=10)
-    return _url(figure)
+    return data_url(svg_text(figure))
 
 
 def _pair(height: float, bottom: float, widths: Sequence[int]) -> tuple[Figure, Axes, Axes]:
     """Fixed margins, which draw twice as fast as a layout engine."""
-    figure = drawing.new_figure(10.5, height, layout=None)
+    figure = new_figure(10.5, height, layout=None)
     margins = {"left": 0.07, "right": 0.985, "top": 0.91, "bottom": bottom, "wspace": 0.2}
     left, right = figure.subplots(1, 2, width_ratios=widths, gridspec_kw=margins)
-    return figure, drawing.tidy(left), drawing.tidy(right)
-
-
-def _url(figure: Figure) -> str:
-    import matplotlib
-
-    buffer = io.BytesIO()
-    with (
-        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "monoreg"}),
-        warnings.catch_warnings(),
-    ):
-        warnings.filterwarnings("ignore", "Glyph")  # the browser sets the text, in its own fonts
-        figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return figure, tidy(left), tidy(right)

@@ -1,57 +1,31 @@
 """The scores that a validator compares: deviance, AUC, Gini and KS."""
 
 import numpy as np
-from sklearn import metrics
 
-from monoreg.models.explain.outcomes import Outcome, mid_ranks
+from monoreg.models.explain.outcomes import Outcome
+from monoreg.reporting import metrics
 
 
 def scores(outcome: Outcome) -> dict[str, float]:
-    """The weighted scores that suit the outcome. NaN stands for one that these rows cannot give."""
+    """The weighted scores that suit the outcome, by their headings. Some may be NaN."""
     actual, expected, weight = outcome.actual, outcome.expected, outcome.weight
-    gini = _gini(outcome)
+    gini = metrics.gini(actual, expected, weight)
     if outcome.quantile is not None:
-        error = actual - expected
-        return {
-            "Pinball loss": outcome.mean(error * (outcome.quantile - (error < 0))),
-            "Coverage": outcome.mean(actual <= expected),
-            "Gini": gini,
-        }
+        pinball, coverage = metrics.quantile_scores(
+            actual, expected, [outcome.quantile], weight
+        ).values()
+        return {"Pinball loss": pinball, "Coverage": coverage, "Gini": gini}
     if outcome.power is None:
-        loss = metrics.log_loss(actual, expected, sample_weight=weight, labels=[0, 1])
-        found = {"Mean deviance": 2 * loss, "AUC": (1 + gini) / 2}
+        of_classes = metrics.class_scores(actual, np.c_[1 - expected, expected], weight)
+        log_loss = of_classes["log_loss"]
+        found = {"Log loss": log_loss, "Mean deviance": 2 * log_loss, "AUC": of_classes["auc"]}
+        other_mass = weight * (1 - actual)
     else:
-        # A gamma model may meet a 0 that its deviance does not allow.
-        allowed = not outcome.power or (actual >= 0 if outcome.power < 2 else actual > 0).all()
-        deviance = metrics.mean_tweedie_deviance
-        options = {"sample_weight": weight, "power": outcome.power}
-        found = {"Mean deviance": deviance(actual, expected, **options) if allowed else np.nan}
+        found = {"Mean deviance": metrics.mean_deviance(actual, expected, outcome.power, weight)}
+        other_mass = weight
     found["Gini"] = gini
     if actual.min() >= 0:
-        found["KS"] = _ks(outcome)
-        found["Actual / expected"] = outcome.mean(actual) / (outcome.mean(expected) or np.nan)
+        ks = metrics.kolmogorov_smirnov(expected, weight * actual, other_mass)
+        found["KS"] = ks if np.ptp(actual) else np.nan
+        found["Actual / expected"] = metrics.actual_over_expected(actual, expected, weight)
     return found
-
-
-def _gini(outcome: Outcome) -> float:
-    """The Lorenz curve's area over that of a perfect order: 2 AUC - 1 for a 0/1 outcome."""
-    if not np.ptp(outcome.actual):
-        return np.nan
-    centred = outcome.actual - outcome.mean(outcome.actual)
-    ours, perfect = (
-        outcome.mean(centred * (mid_ranks(values, outcome.weight) - 0.5))
-        for values in (outcome.expected, outcome.actual)
-    )
-    return ours / perfect + 0.0  # not -0
-
-
-def _ks(outcome: Outcome) -> float:
-    """The largest gap between the cumulative shares of the target and of the rest of the weight."""
-    if not np.ptp(outcome.actual):
-        return np.nan
-    _, groups = np.unique(outcome.expected, return_inverse=True)
-    others = 1 - outcome.actual if outcome.power is None else 1
-    first, second = (
-        np.bincount(groups, outcome.weight * each).cumsum() for each in (outcome.actual, others)
-    )
-    return float(np.abs(first / first[-1] - second / second[-1]).max())

@@ -9,28 +9,30 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader
 from sklearn.utils.validation import check_is_fitted
 
 from monoreg import __version__
 from monoreg.atomic import replacing
 from monoreg.checks.verdict import Audit
-from monoreg.encoding.columns import Category, Column, Number
+from monoreg.encoding.columns import ColumnEncoder, NumberEncoder
 from monoreg.errors import InputError
 from monoreg.models.estimators.base import MonotoneEstimator
+from monoreg.models.explain.bands import bands, span
+from monoreg.models.explain.contradictions import STANDARD_ERRORS, find_contradiction
 from monoreg.models.explain.curves import Curve, response_curves
 from monoreg.models.explain.outcomes import read_outcomes
-from monoreg.models.explain.outputs import choose_output
-from monoreg.models.explain.plots import by_influence, sample
+from monoreg.models.explain.outputs import choose_output, sample_positions
+from monoreg.models.explain.plots import by_influence
 from monoreg.models.fitting.fitted import FittedModel
 from monoreg.models.report import figures
-from monoreg.models.report.bands import bands, number, span
-from monoreg.models.report.baselines import FOLDS, Sample, baselines
-from monoreg.models.report.contradictions import STANDARD_ERRORS, find_contradiction
+from monoreg.models.report.baselines import FOLDS, CodedRows, baselines
 from monoreg.models.report.scores import scores
+from monoreg.reporting.pages import render_page
+from monoreg.schema.column import Column
 
-_MOST_FIGURES = 60
-_DIRECTIONS = {1: "increasing", -1: "decreasing", 0: ""}
+_MOST_FIGURES = 60  # Each takes a tenth of a second, and some 30 kB.
+_DIRECTIONS = {1: "increasing", -1: "decreasing"}
+_CURVATURES = {1: "convex", -1: "concave"}
 
 
 def write_report(
@@ -66,12 +68,13 @@ def write_report(
     given = _samples(fitted, X, y, sample_weight)
     known = [None] * len(given) if train is None else _samples(fitted, *train)
     verdict = verdict or model.audit(X)
-    weighted = sample_weight is not None
-    unit = "exposure" if fitted.exposure is not None else "weight" if weighted else "rows"
+    unit = "rows" if sample_weight is None else "weight"
+    if fitted.exposure is not None:
+        unit = "exposure"
     samples = {"Training rows": known[place], "Scored rows": given[place]}
-    templates = Environment(loader=PackageLoader(__package__, ""), autoescape=True)
-    templates.filters["number"] = number
-    page = templates.get_template("report.html.jinja").render(
+    page = render_page(
+        __package__,
+        "report.html.jinja",
         target=getattr(y, "name", None),
         written=f"{date.today()} by monoreg {__version__}",
         verdict=verdict,
@@ -102,7 +105,7 @@ def _check(model: Any, path: Path, train: Any) -> None:
         raise InputError("train must be (X, y) or (X, y, weights).")
 
 
-def _samples(fitted: FittedModel, *rows: Any) -> list[Sample]:
+def _samples(fitted: FittedModel, *rows: Any) -> list[CodedRows]:
     codes, outcomes = read_outcomes(fitted, *rows)
     return [(codes, outcome) for outcome in outcomes]
 
@@ -118,7 +121,7 @@ def _model_lines(fitted: FittedModel) -> dict[str, str]:
     return lines
 
 
-def _output(fitted: FittedModel, given: Sample, train: Sample | None) -> dict[str, Any]:
+def _output(fitted: FittedModel, given: CodedRows, train: CodedRows | None) -> dict[str, Any]:
     outcomes = {"Model": given[1], **baselines(fitted, given, train)}
     table = {name: scores(outcome) for name, outcome in outcomes.items()}
     if train is not None:
@@ -128,25 +131,31 @@ def _output(fitted: FittedModel, given: Sample, train: Sample | None) -> dict[st
 
 
 def _features(
-    fitted: FittedModel, given: Sample, train: Sample | None, place: int, unit: str, verdict: Audit
+    fitted: FittedModel,
+    given: CodedRows,
+    train: CodedRows | None,
+    place: int,
+    unit: str,
+    verdict: Audit,
 ) -> list[dict[str, Any]]:
     """Every column that varies gets its bands; the first 60 also get a figure."""
     codes, outcome = given
     all_codes, all_outcomes = (np.r_[codes, train[0]], outcome.joined(train[1])) if train else given
-    some = codes[sample(len(codes), 1000)]
+    some = codes[sample_positions(len(codes), 1000)]
     positions = by_influence(fitted, some[:100])
     drawn = response_curves(fitted, some[:50], positions[:_MOST_FIGURES], some, place)
     curves: dict[int, Curve] = dict(zip(positions, drawn, strict=False))
     features = []
     for position in positions:
-        column = fitted.encoding.columns[position]
+        encoder = fitted.encoding.encoders[position]
+        column = encoder.column
         cut = bands(column, codes[:, position], outcome.weight)
         labels, groups = [band.label for band in cut], [outcome[band.rows] for band in cut]
         curve = curves.get(position)
         features.append(
             {
                 "name": column.name,
-                "constraint": _constraint(column),
+                "constraint": _constraint(encoder),
                 "range": _range(column),
                 "status": verdict.by_feature.get(column.name, verdict.status),
                 "bands": list(zip(labels, groups, strict=True)),
@@ -159,14 +168,18 @@ def _features(
     return features
 
 
-def _constraint(column: Column) -> str:
-    if isinstance(column, Number) and column.turn is not None:
-        return f"{column.shape} at {span(column, column.turn, column.turn)}"
-    return column.shape or _DIRECTIONS[column.direction]
+def _constraint(encoder: ColumnEncoder) -> str:
+    if isinstance(encoder, NumberEncoder) and encoder.turn is not None:
+        return f"{encoder.shape} at {span(encoder.column, encoder.turn, encoder.turn)}"
+    words = encoder.shape, _DIRECTIONS.get(encoder.direction), _CURVATURES.get(encoder.curvature)
+    return " and ".join(filter(None, words))
 
 
 def _range(column: Column) -> str:
-    if isinstance(column, Category):
+    if not column.is_ordered:
         return f"{len(column.levels):,} levels"
-    apart = [*map(column.shown, column.special), *["missing"] * column.flags_missing]
-    return span(column, column.low, column.high) + f"; also {', '.join(apart)}" * bool(apart)
+    in_order = span(column, column.low, column.high)
+    apart = [column.label(code) for code in column.special]
+    if column.missing:
+        apart.append("missing")
+    return f"{in_order}; also {', '.join(apart)}" if apart else in_order

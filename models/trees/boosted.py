@@ -1,9 +1,9 @@
 """Monotone LightGBM, tuned on validation rows: the peer that our models are set against."""
 
-import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -12,10 +12,15 @@ from torch import Tensor
 from monoreg.arguments import check_integer, check_number
 from monoreg.encoding.expansion import Input
 from monoreg.errors import InputError, require
+from monoreg.frontends.boosters.lightgbm import booster_part
+from monoreg.frontends.boosters.threads import must_use_one_thread
+from monoreg.ir.features import Features
+from monoreg.ir.terms import Term
 from monoreg.models.fitting.learner import EncodedRows, FitContext, FitResult, Learner
 from monoreg.models.fitting.objectives import Objective, Tweedie
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
+from monoreg.training.threads import threads_for
 
 _OBJECTIVES = {
     "squared": "l2",
@@ -25,6 +30,7 @@ _OBJECTIVES = {
     "logistic": "binary",
 }
 _TUNED = ("num_leaves", "min_data_in_leaf", "feature_fraction", "cat_smooth")
+# The usual setting first, and then ones for small, noisy and large tables.
 _FIRST_SETTINGS = (
     (31, 20, 0.6, 10),
     (8, 20, 0.4, 50),
@@ -34,7 +40,10 @@ _FIRST_SETTINGS = (
     (96, 20, 0.6, 30),
 )
 _MOST_ROUNDS, _PATIENCE = 2500, 40
-_MANY_ROWS = 85_000  # From here on the learning rate is doubled.
+_USUAL_LEARNING_RATE = 0.05
+_MANY_ROWS = 85_000  # From here on "auto" doubles the learning rate, which halves the time.
+# What LightGBM does between two waits for its threads, in the multiply-adds of `threads_for`.
+_WORK_TO_GROW_A_CELL, _WORK_TO_SCORE_A_ROW = 100, 1e6
 _REFIT_ROUNDS = 1.1  # More rows bear more rounds.
 
 
@@ -44,6 +53,8 @@ class BoostedTrees(Learner):
     It grows ``trials`` boosters, each stopped early on the validation rows. The first six
     settings are fixed and the others drawn at random. With ``refit``, the best is grown again on
     the training and validation rows together. Text columns are LightGBM's own categories.
+
+    ``learning_rate="auto"`` is 0.05, or 0.1 from 85,000 training rows on.
 
     Calling the model maps (rows, features) to (rows, 1) as an array. It is no torch module, so a
     penalty cannot train it.
@@ -65,16 +76,18 @@ class BoostedTrees(Learner):
         *,
         data: Tensor | None = None,
         trials: int = 12,
-        learning_rate: float = 0.05,
+        learning_rate: float | Literal["auto"] = "auto",
         refit: bool = True,
         booster: str | None = None,
     ) -> None:
         require("lightgbm", extra="lightgbm")
+        if learning_rate != "auto":
+            learning_rate = check_number("learning_rate", learning_rate)
         self.architecture: dict[str, Any] = {
             "constraints": constraints,
             "domain": domain,
             "trials": check_integer("trials", trials),
-            "learning_rate": check_number("learning_rate", learning_rate),
+            "learning_rate": learning_rate,
             "refit": refit,
             "booster": booster,
         }
@@ -117,18 +130,23 @@ class BoostedTrees(Learner):
         """The `lightgbm.Booster`, whose raw score is this model's output."""
         return require("lightgbm", extra="lightgbm").Booster(model_str=self.architecture["booster"])
 
-    @property
-    def leaves(self) -> int:
-        """The number of learned values."""
+    def as_term(self, features: Features, width: int) -> Term:
+        """The trees, for the audit and the export."""
+        return booster_part(self.booster, features)
+
+    def count_parameters(self) -> int:
+        """The number of leaves."""
         return sum(tree["num_leaves"] for tree in self.booster.dump_model()["tree_info"])
 
     def __call__(self, rows: Any) -> np.ndarray:
         inputs = np.asarray(rows, dtype=np.float32)
-        return self.booster.predict(inputs, raw_score=True, num_threads=_threads())[:, None]
+        threads = _threads(len(inputs) * _WORK_TO_SCORE_A_ROW)
+        return self.booster.predict(inputs, raw_score=True, num_threads=threads)[:, None]
 
     def _keep(self, booster: Any) -> None:
         self.architecture["booster"] = booster.model_to_string()
-        vars(self).pop("booster", None)
+        with suppress(AttributeError):
+            del self.booster  # It is read again from the text.
 
     def _parameters(self, loss: Objective, rows: int, seed: int) -> dict[str, Any]:
         if loss.name not in _OBJECTIVES:
@@ -136,17 +154,22 @@ class BoostedTrees(Learner):
                 f"LightGBM cannot keep constraints under the {loss.name} loss. Use another model."
             )
         given = self.architecture
+        learning_rate = given["learning_rate"]
+        if learning_rate == "auto":
+            learning_rate = _USUAL_LEARNING_RATE * (2 if rows >= _MANY_ROWS else 1)
         parameters = {
             "objective": _OBJECTIVES[loss.name],
-            "monotone_constraints": given["constraints"].directions(given["domain"]),
+            "monotone_constraints": given["constraints"].directions(
+                given["domain"], model="BoostedTrees"
+            ),
             # "advanced" fits a little more freely, but is known to break the constraints.
             "monotone_constraints_method": "intermediate",
-            "learning_rate": given["learning_rate"] * (2 if rows >= _MANY_ROWS else 1),
+            "learning_rate": learning_rate,
             "min_data_per_group": 20,
             "feature_pre_filter": False,
             "deterministic": True,
             "force_col_wise": True,
-            "num_threads": _threads(),
+            "num_threads": _threads(rows * len(given["domain"]) * _WORK_TO_GROW_A_CELL),
             "seed": seed % 2**31,
             "verbosity": -1,
         }
@@ -155,9 +178,12 @@ class BoostedTrees(Learner):
         return parameters
 
 
-def _threads() -> int:
-    # On macOS, LightGBM's and torch's OpenMP runtimes crash each other (pytorch#191933).
-    return 1 if sys.platform == "darwin" else torch.get_num_threads()
+def _threads(work: float) -> int:
+    """LightGBM's threads spin while they wait, as torch's do, so they follow the same rule."""
+    if must_use_one_thread():
+        return 1
+    with threads_for(work) as threads:
+        return threads
 
 
 def _dataset(
@@ -168,8 +194,10 @@ def _dataset(
     reference: Any = None,
 ) -> Any:
     x, y, weight = (torch.cat(each).numpy() for each in zip(*parts, strict=True))
-    # Trees split on the levels themselves. LightGBM ignores a constant column.
-    x[:, [j for j, each in enumerate(inputs) if each.kind == "effect"]] = 0
+    for position, each in enumerate(inputs):
+        # Trees split on the levels themselves, and cannot shrink a flag that few rows set.
+        if each.kind == "effect" or (each.kind == "flag" and each.on_value < 0.5):
+            x[:, position] = 0  # LightGBM ignores a constant column.
     return require("lightgbm", extra="lightgbm").Dataset(
         x,
         y,

@@ -89,9 +89,10 @@ def test_quantiles_cover_and_never_cross(tmp_path):
 def test_each_chance_of_reaching_a_class_obeys_the_constraints(factory, tmp_path):
     model = make(MonotoneClassifier, 80, classes=RATINGS, model=factory).fit(FRAME, RATING)
     chances = model.predict_proba(FRAME)
-    assert model.classes_.tolist() == RATINGS and model.score(FRAME, RATING) > 0.7
+    assert model.classes_.tolist() == sorted(RATINGS) and model.score(FRAME, RATING) > 0.7
     assert chances.min() >= 0 and np.allclose(chances.sum(1), 1)
-    np.testing.assert_allclose(model.response(FRAME), np.c_[chances[:, 1:].sum(1), chances[:, 2]])
+    high, _, mid = chances.T
+    np.testing.assert_allclose(model.response(FRAME), np.c_[mid + high, high])
     odds = model.fitted_.linear(model.fitted_.read(FRAME))
     np.testing.assert_allclose(1 / (1 + np.exp(-odds)), model.response(FRAME))
     assert worst_step(model.response, FRAME) < 1e-12
@@ -101,7 +102,7 @@ def test_each_chance_of_reaching_a_class_obeys_the_constraints(factory, tmp_path
 
 def test_an_ordered_categorical_and_two_listed_classes_give_their_order():
     ordered = RATING.astype(pd.CategoricalDtype(RATINGS, ordered=True))
-    assert make(MonotoneClassifier, 1).fit(FRAME, ordered).classes_.tolist() == RATINGS
+    assert make(MonotoneClassifier, 1).fit(FRAME, ordered).ordered_classes_.tolist() == RATINGS
     model = make(MonotoneClassifier, 1, classes=["low", "high"])
     assert model.fit(FRAME, RATING.replace("mid", "low")).positive_class_ == "high"
 

@@ -6,6 +6,7 @@ from messy_table import CONSTRAINTS, loans, quick
 from monoreg.errors import InputError
 from monoreg.models import MonotoneClassifier, MonotoneRegressor
 from monoreg.models.explain import contributions as module
+from monoreg.models.fitting.objectives import Squared
 
 FRAME, RISK = loans()
 ROWS = FRAME.head(12)
@@ -13,6 +14,11 @@ ROWS = FRAME.head(12)
 
 def fit(kind, y, frame=FRAME, **options):
     return kind(**CONSTRAINTS, **options, trainer=quick(30), random_state=0).fit(frame, y)
+
+
+def with_formula(model, formula):
+    model.network_ = lambda inputs: formula(inputs.double())[:, None]
+    model.fitted_.objective = Squared()
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +38,7 @@ def test_rows_sum_to_the_prediction_under_the_tables_labels(model):
 def test_a_row_is_explained_alike_in_any_batch(model, monkeypatch):
     whole = model.explain(ROWS)
     pd.testing.assert_frame_equal(whole, model.explain(ROWS), check_exact=True)
-    monkeypatch.setattr(module, "_CELLS", 500)
+    monkeypatch.setattr(module, "_INPUTS_AT_ONCE", 500)
     np.testing.assert_allclose(model.explain(ROWS.iloc[[7, 2]]), whole.iloc[[7, 2]], atol=1e-9)
 
 
@@ -48,18 +54,18 @@ def test_a_constrained_columns_contribution_is_monotone(model, name):
 def test_pairwise_interactions_get_their_exact_shapley_values():
     x = np.random.default_rng(0).random((200, 3))
     model = MonotoneRegressor(trainer=quick(1)).fit(x, x[:, 0])
-    model.fitted_.linear = lambda c: c[:, 0] * c[:, 1] + 3 * c[:, 2]
+    with_formula(model, lambda c: c[:, 0] * c[:, 1] + 3 * c[:, 2])
     r, (a, b, c) = np.asarray(model.fitted_.reference).T, x[0]
     exact = [(a - r[0]) * (b + r[1]) / 2, (b - r[1]) * (a + r[0]) / 2, 3 * (c - r[2])]
-    np.testing.assert_allclose(model.explain(x[:1]).iloc[0, :3], np.mean(exact, axis=1))
+    np.testing.assert_allclose(model.explain(x[:1]).iloc[0, :3], np.mean(exact, axis=1), atol=1e-6)
 
 
 def test_additive_effects_are_exact_in_a_wide_table():
     x = np.random.default_rng(0).random((60, 20))
     model = MonotoneRegressor(trainer=quick(1)).fit(x, x[:, 0])
-    model.fitted_.linear = lambda c: np.square(c).sum(1)
+    with_formula(model, lambda c: c.square().sum(1))
     exact = x[0] ** 2 - np.square(model.fitted_.reference).mean(0)
-    np.testing.assert_allclose(model.explain(x[:1]).iloc[0, :20], exact)
+    np.testing.assert_allclose(model.explain(x[:1]).iloc[0, :20], exact, atol=1e-6)
 
 
 def test_a_classifier_is_explained_in_the_log_odds_of_its_positive_class():
@@ -90,8 +96,3 @@ def test_a_column_named_base_keeps_its_name():
     frame = FRAME.rename(columns={"policy": "base"})
     found = fit(MonotoneRegressor, RISK, frame).explain(frame.head(2))
     assert list(found.columns[-2:]) == ["base", "base_"]
-
-
-def test_a_model_with_no_reference_rows_starts_from_its_medians(model, monkeypatch):
-    monkeypatch.setattr(model.fitted_, "reference", None)
-    np.testing.assert_allclose(model.explain(ROWS).sum(axis=1), model.predict(ROWS), atol=1e-9)

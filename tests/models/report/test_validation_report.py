@@ -49,7 +49,16 @@ def test_the_page_is_whole_and_users_text_stays_text(tmp_path):
     assert "<script" not in page and "&lt;script&gt;" in page
     assert 'Verdict: <span class="proved">' in page
     auc = metrics.roc_auc_score(y[300:], model.response(frame[300:]))
-    for text in ("GLM", "Constant", "KS", "Gini", "Training rows", "(missing)", f"{auc:.4g}"):
+    for text in (
+        "GLM",
+        "Constant",
+        "KS",
+        "Gini",
+        "Log loss",
+        "Training rows",
+        "(missing)",
+        f"{auc:.4g}",
+    ):
         assert text in page
     sources = re.findall(r'(?:src|href)="([^#].*?)"', page)
     assert len(sources) == 1 + 6  # lift and calibration, and each column that varies

@@ -1,4 +1,4 @@
-"""How an estimator's loss and classes are described."""
+"""How an estimator's classes are described."""
 
 from typing import Any
 
@@ -6,4 +6,8 @@ from torch import Tensor
 
 
 def upgrade(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """Nothing has changed here since format 2."""
+    """List the classes lowest first. Format 2 sorted two classes, and named the positive one."""
+    estimator = description.get("estimator", {})
+    if "classes" in estimator:
+        positive = estimator.pop("positive_class")
+        estimator["classes"].sort(key=lambda label: label == positive)

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-_ROWS, _ROWS_IF_WIDE, _WIDE = 16, 10, 16  # `explain` calls the model for each cell of them.
+# `explain` scores a point for each cell of these rows, so a wide table gets fewer.
+_ROWS, _ROWS_IF_WIDE = 16, 10
+_WIDE = 16  # columns
 
 
 def reference_rows(codes: np.ndarray, weight: np.ndarray) -> np.ndarray:

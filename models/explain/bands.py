@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monoreg.encoding.columns import Category, Column, Date, Ordered
-from monoreg.models.explain.curves import MOST_LEVELS, is_special
-from monoreg.models.explain.outcomes import mid_ranks
+from monoreg.models.explain.curves import MOST_LEVELS
+from monoreg.reporting.metrics import mid_ranks
+from monoreg.reporting.pages import format_number
+from monoreg.schema.column import Column
 
 _CUTS = np.r_[0.02, np.arange(1, 10) / 10, 0.98]  # shares of the weight: tenths, and the tails
 
@@ -21,14 +22,16 @@ class Band(NamedTuple):
 
 def bands(column: Column, codes: np.ndarray, weight: np.ndarray) -> list[Band]:
     """Every row in one band: values in order first, then special codes and missing cells."""
-    if isinstance(column, Category):
-        shown = range(min(len(column.levels), MOST_LEVELS))
-        found = [Band(_text(column, code), np.flatnonzero(codes == code)) for code in shown]
-        found.append(Band("(other)", np.flatnonzero(~np.isin(codes, shown))))
-    else:
-        found = _in_order(column, codes, weight)
-        found += [Band(_text(column, c), np.flatnonzero(codes == c)) for c in column.special]
+
+    def band_of(code: float) -> Band:
+        return Band(_text(column, code), np.flatnonzero(codes == code))
+
+    if column.is_ordered:
+        found = [*_bands_in_order(column, codes, weight), *map(band_of, column.special)]
         found.append(Band("(missing)", np.flatnonzero(np.isnan(codes))))
+    else:
+        shown = range(min(len(column.levels), MOST_LEVELS))
+        found = [*map(band_of, shown), Band("(other)", np.flatnonzero(~np.isin(codes, shown)))]
     return [band for band in found if len(band.rows)]
 
 
@@ -37,29 +40,20 @@ def span(column: Column, low: float, high: float) -> str:
     return _text(column, low) if low == high else f"{_text(column, low)} to {_text(column, high)}"
 
 
-def number(value: float) -> str:
-    """Four significant digits, or a whole number from 1,000 on."""
-    if not np.isfinite(value):
-        return "n/a"
-    if 1e3 <= abs(value) < 1e15:
-        return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.0f}"
-    return f"{value:.4g}"
-
-
-def _in_order(column: Column, codes: np.ndarray, weight: np.ndarray) -> list[Band]:
-    rows = np.flatnonzero(~is_special(column, codes))
+def _bands_in_order(column: Column, codes: np.ndarray, weight: np.ndarray) -> list[Band]:
+    rows = np.flatnonzero(column.in_order(codes))
     distinct, groups = np.unique(codes[rows], return_inverse=True)
     if len(distinct) > MOST_LEVELS:
         groups = np.searchsorted(_CUTS, mid_ranks(codes[rows], weight[rows]))
     found = []
-    for members in (rows[groups == group] for group in np.unique(groups)):
+    for group in np.unique(groups):
+        members = rows[groups == group]
         low, high = codes[members].min(), codes[members].max()
         found.append(Band(span(column, low, high), members, (low, high)))
     return found
 
 
 def _text(column: Column, code: float) -> str:
-    cell = column.write(np.array([code], dtype=float))[0]
-    if isinstance(column, Category | Ordered):
-        return cell or "(missing)"
-    return f"{cell:%Y-%m-%d}" if isinstance(column, Date) else number(cell)
+    if column.kind == "number":
+        return format_number(code)
+    return column.label(np.floor(code) if column.kind == "date" else code)
