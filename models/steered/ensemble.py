@@ -109,18 +109,15 @@ class SteeredEnsemble(Assembled, Learner):
         dropout, shrinkage = model.architecture["dropout"], model.architecture["shrinkage"]
         best_step, folds = train_members(model.networks, context, sample, dropout, shrinkage)
 
-        training_folds, validation_folds = folds.fold.tensor_split([len(context.train.y)])
-        of_validation = of_training = None
+        validation_folds = folds.fold[len(context.train.y) :]
+        of_validation = None
         if len(validation_folds):  # The validation rows were pooled with the rest.
             x = context.validation.x
             of_validation = out_of_fold_outputs(model.networks, x, validation_folds)
-        if context.objective.quantiles and folds.held_out is not None:
-            of_training = out_of_fold_outputs(model.networks, context.train.x, training_folds)
         return FitResult(
             model.eval(),
             held_out_outputs=of_validation,
             best_step=best_step,
-            out_of_fold_outputs=of_training,
         )
 
     def forward(self, x: Tensor) -> Tensor:
