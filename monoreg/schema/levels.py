@@ -28,8 +28,9 @@ _TYPED_AND_TYPESET = ("'-", "\N{RIGHT SINGLE QUOTATION MARK}\N{EN DASH}")
 _TO_TYPESET = str.maketrans(*_TYPED_AND_TYPESET)
 _TO_TYPED = str.maketrans(*reversed(_TYPED_AND_TYPESET))
 _TO_FULL_WIDTH = {code: code + 0xFEE0 for code in range(ord("!"), ord("~") + 1)}
-# Padding with zeros gives a dozen keys a level, which would bloat the export of a long list.
-_MOST_LEVELS_TO_PAD = 1000
+# Padded numbers and full-width letters give a dozen keys a level, which would bloat the export
+# of a longer list.
+_MOST_LEVELS_FOR_RARE_SPELLINGS = 1000
 _MOST_PADDED_DIGITS = 6  # C's "%f" writes six decimals, and few codes are padded further
 
 
@@ -72,9 +73,9 @@ class Spellings:
     @cached_property
     def lowered(self) -> dict[str, int]:
         """The code of each other spelling. One that two levels share stands for neither."""
-        padded = len(self._labels) <= _MOST_LEVELS_TO_PAD
+        with_rare = len(self._labels) <= _MOST_LEVELS_FOR_RARE_SPELLINGS
         from_case = _unshared([{_lookup_key(label)} for label in self._labels])
-        further = _unshared([_other_spellings(label, padded) for label in self._labels])
+        further = _unshared([_other_spellings(label, with_rare) for label in self._labels])
         return further | from_case
 
     def find(self, cell: Hashable) -> int | None:
@@ -141,22 +142,22 @@ def _unshared(keys_by_level: list[set[str]]) -> dict[str, int]:
     return {key: code for key, code in table.items() if key not in shared}
 
 
-def _other_spellings(label: str, padded: bool) -> set[str]:
+def _other_spellings(label: str, with_rare: bool) -> set[str]:
     """The lookup keys of the ways in which people and programs write a level."""
     if not label:
         return set()
     number = _TRUTH_NUMBERS.get(label, label)
     if _NUMBER.fullmatch(number):
-        spellings = {label, *_number_spellings(Decimal(number), padded)}
+        spellings = {label, *_number_spellings(Decimal(number), with_rare)}
     else:
-        spellings = _text_spellings(label, padded)
+        spellings = _text_spellings(label, with_rare)
     return {_lookup_key(spelling) for spelling in spellings} - {""}
 
 
-def _text_spellings(label: str, in_full_width: bool) -> set[str]:
+def _text_spellings(label: str, with_rare: bool) -> set[str]:
     plain = unicodedata.normalize("NFKC", label)
     spellings = {label, plain, plain.translate(_TO_TYPED), plain.translate(_TO_TYPESET)}
-    if in_full_width and not plain.isascii():
+    if with_rare:
         spellings.add(plain.translate(_TO_FULL_WIDTH))
     for text in [text for text in spellings if not text.isascii()]:
         cases = {text, text.lower(), text.upper(), text.title(), text.capitalize()}
@@ -165,14 +166,14 @@ def _text_spellings(label: str, in_full_width: bool) -> set[str]:
     return stems | {f"{stem}." for stem in stems}
 
 
-def _number_spellings(number: Decimal, padded: bool) -> set[str]:
+def _number_spellings(number: Decimal, with_rare: bool) -> set[str]:
     is_whole = number == number.to_integral_value()
     shortest = str(int(number)) if is_whole else _shortest_spelling(float(number))
     spellings = {shortest}
     if is_whole:
         spellings.add(f"{shortest}.0")
         spellings |= {word for word, digit in _TRUTH_NUMBERS.items() if digit == shortest}
-    if padded:
+    if with_rare:
         for digits in range(1, _MOST_PADDED_DIGITS + 1):
             if Decimal(with_decimals := f"{number:.{digits}f}") == number:
                 spellings.add(with_decimals)

@@ -6,6 +6,7 @@ import pytest
 
 from monoreg.cli.main import main
 from monoreg.data.io import delimited
+from monoreg.data.io.own import read_table
 from monoreg.models import load
 
 RNG = np.random.default_rng(0)
@@ -150,3 +151,37 @@ def test_a_run_is_named_for_its_cells_and_not_their_path(monoreg_cli):
         LOANS[:rows].to_csv(path, index=False)
         monoreg_cli(*TRAIN, f"data.path={path}", *words)
         assert len(pd.read_csv("outputs/results.csv")) == runs
+
+
+@pytest.mark.parametrize("name", ["out.tsv", "out.parquet"])
+def test_predict_writes_a_row_for_each_row_that_it_read(monoreg_cli, trained, monkeypatch, name):
+    monkeypatch.setattr(delimited, "_BLOCK", 8)  # some chunks then hold no data at all
+    header, *lines = LOANS[:3].to_csv(index=False).splitlines()
+    rows = [header, ",,,,", lines[0], "Total,,,,", lines[1], "(3 rows)", lines[2]]
+    Path("a.csv").write_text("\n".join(rows))
+    model = trained / "model.safetensors"
+    words = f"model_file={model}", "input=a.csv", f"output={name}", "reasons=1"
+    assert "6 rows to out." in monoreg_cli("predict", *words)[1]
+    written = pd.read_csv(name, sep="\t") if name == "out.tsv" else pd.read_parquet(name)
+    assert written.prediction[::2].isna().all()
+    np.testing.assert_allclose(written.prediction[1::2], load(model).response(LOANS[:3]))
+
+
+def test_a_stream_gets_the_table_alone(monoreg_cli, trained):
+    Path("log").write_text("earlier\n")
+    words = f"model_file={trained}/model.safetensors", f"input={trained}/loans.csv"
+    with Path("log").open("a") as log:
+        _, out, err = monoreg_cli("predict", *words, f"output=/dev/fd/{log.fileno()}")
+    lines = Path("log").read_text().splitlines()
+    assert (out, "Wrote 300 rows" in err, lines[0], len(lines)) == ("", True, "earlier", 302)
+
+
+def test_more_reasons_than_any_use_has_are_refused(monoreg_cli, trained):
+    words = f"model_file={trained}/model.safetensors", f"input={trained}/loans.csv", "output=o.csv"
+    assert "has 4 columns" in monoreg_cli("predict", *words, "reasons=100000000")[2]
+
+
+def test_a_class_may_be_named_none(monoreg_cli):
+    LOANS.replace("Fully Paid", "None").to_csv("a.csv", index=False)
+    keys = {"positive_class": "Charged Off"}
+    assert set(read_table("a.csv", "status", **keys).train.status) == {"Charged Off", "None"}

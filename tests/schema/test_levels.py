@@ -15,6 +15,7 @@ from monoreg.schema.levels import Spellings, distinct_levels
         ("Île-de-France", "île\N{EN DASH}de\N{EN DASH}france"),
         ("Retired", "retired."),
         ("Bachelor's", "Bachelor\N{RIGHT SINGLE QUOTATION MARK}s"),
+        ("A1", "\uff21\uff11"),
         ("36", "36.0"),
         ("1", "01"),
         ("00501", 501),

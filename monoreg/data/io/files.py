@@ -3,7 +3,7 @@
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -52,6 +52,7 @@ class TableFile:
         self.separator: str | None = None
         self.encoding: str | None = None
         self.decimal = options.decimal
+        self._uncomputed: list[tuple[int, int]] = []
         with self._explained():
             self._local = local_file(self.path)
             self.is_parquet = self._local.suffix.lower() in PARQUET
@@ -59,7 +60,7 @@ class TableFile:
                 header, self._chunks = self._parquet_columns(), self._parquet_chunks
             elif self._local.suffix.lower() in WORKBOOKS:
                 book = Workbook(self.path, self._local, wanted, options)
-                header, self.decimal = book.header, book.decimal
+                header, self.decimal, self._uncomputed = book.header, book.decimal, book.uncomputed
                 self._chunks = lambda: iter([book.rows] if len(book.rows) else [])
             else:
                 text = Delimited(self.path, self._local, wanted, options.encoding, code_page)
@@ -72,6 +73,16 @@ class TableFile:
         with self._explained():
             for chunk in self._chunks():
                 yield chunk.set_axis(self.columns, axis=1)
+
+    def refuse_uncomputed(self, columns: Collection[str]) -> None:
+        """Refuse a formula in one of these columns that would be read as a missing cell."""
+        numbers = {number for number, name in enumerate(self.columns, 1) if name in columns}
+        for row, number in self._uncomputed:
+            if number in numbers and row not in self.options.skip_rows:
+                raise InputError(
+                    f"Column {self.columns[number - 1]!r} has a formula with no stored value in row "
+                    f"{row}. Open {self.path} in a spreadsheet and save it, which computes them."
+                )
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

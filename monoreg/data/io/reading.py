@@ -72,6 +72,7 @@ class Reader:
             for name, column in self.parser.trained.items()
         }
         quantities = [name for name, column in self.parser.trained.items() if not column.has_levels]
+        self.file.refuse_uncomputed(kinds)
         has_data = False
         for cells in self.file.chunks():
             data = self.rows.by_layout(cells)
@@ -93,6 +94,7 @@ class Reader:
             quantities: Columns whose digits are numbers, even with leading zeros or in Parquet.
         """
         refuse_repeats(columns, self.file.path)
+        self.file.refuse_uncomputed(columns)
         chunks = list(self.file.chunks())
         if not chunks or (data := self.rows.by_layout(pd.concat(chunks))).empty:
             raise self._no_rows()

@@ -134,7 +134,7 @@ class RowFilter:
         for place in np.flatnonzero(filled[is_lone].any(axis=0)):
             rows, column = is_lone & filled[:, place], chunk.iloc[:, place].str.strip()
             cells = column[rows]
-            is_sentence = matches(cells, r"(?s).*\pL.* .*|.* .*\pL.*|#.*")
+            is_sentence = matches(cells, r"(?s).*\pL.* .*|.* .*\pL.*|#.*|```")
             is_sentence &= ~cells.isin([*MISSING, *self.levels]).to_numpy(bool)
             has_no_sentences = not matches(column[~is_lone][:1000], r"(?s).*\S \S.*").any()
             found[rows] |= is_sentence & (is_short[rows] | has_no_sentences)

@@ -40,6 +40,7 @@ def scored_rows(path, **options):
         (1, "82000,Sum,100,20", "a total"),
         (11, "5500,Bonn Total,25,5", "a total"),
         (41, "(40 rows affected)", "a note"),
+        (41, "```", "a note"),
         (41, "Source: the ledger,,,", "a note"),
         (20, "# page 2, continued", "a note"),
         (20, "debt,city,rate,bad", "the header again"),

@@ -36,8 +36,9 @@ def test_each_cell_of_a_merged_range_has_its_value(tmp_path):
 
 
 def test_a_formula_without_a_value_is_refused(tmp_path):
-    with pytest.raises(InputError, match="Cell B3 .* formula with no stored value"):
+    with pytest.raises(InputError, match="'debt' has a formula with no stored value in row 3"):
         read_rows(workbook_with(tmp_path, B3="=B2+1"))
+    assert_holds_the_frame(workbook_with(tmp_path, C1="unused", C3="=B2+1"))
 
 
 @pytest.mark.parametrize("address", ["Z1048576", "XFD1048576", "XFD500"])
