@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from monoreg.cli.main import main
-from monoreg.data.io import delimited
+from monoreg.data.io.formats import delimited
 from monoreg.data.io.own import read_table
 from monoreg.models import load
 

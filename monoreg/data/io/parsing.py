@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from monoreg.data.io.cells import INVISIBLE, MISSING, MISSING_TEXT, TEXT, without_missing
 from monoreg.data.io.dates import first_year_for, possible_orders, read_dates, to_iso
-from monoreg.data.io.files import TableFile
+from monoreg.data.io.formats.files import TableFile
 from monoreg.data.io.numbers import is_symbol, plain_numbers, read_numbers, shown_mark, unit_key
 from monoreg.errors import InputError
 from monoreg.schema.cells import first_cell

@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 
 from monoreg.data.io.cells import TEXT, CellError, spread
-from monoreg.data.io.files import TableFile
-from monoreg.data.io.header import refuse_repeats
+from monoreg.data.io.formats.files import TableFile
+from monoreg.data.io.formats.header import refuse_repeats
 from monoreg.data.io.kinds import has_padded_codes, spelled_kind
 from monoreg.data.io.options import FileOptions
 from monoreg.data.io.parsing import CellParser

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monoreg.data.io.cells import MISSING, has_words, matches, stripped
-from monoreg.data.io.files import TableFile
+from monoreg.data.io.formats.files import TableFile
 from monoreg.errors import InputError
 
 _SUMS = "totals?|totaal|totale|sum|summe|somme|suma|gesamt(summe|ergebnis)?|итого|合計|合计"

@@ -12,7 +12,7 @@ from pyarrow import parquet
 
 from monoreg.atomic import replacing
 from monoreg.data.io.cells import TEXT, matches
-from monoreg.data.io.files import PARQUET, WORKBOOKS
+from monoreg.data.io.formats.files import PARQUET, WORKBOOKS
 from monoreg.errors import InputError
 
 _COMPRESSED = (".gz", ".bz2", ".xz")

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from monoreg.data.io import delimited, files
+from monoreg.data.io.formats import delimited, files
 from monoreg.data.io.own import read_table
 from monoreg.data.io.writing import write_table
 from monoreg.errors import InputError

@@ -14,7 +14,7 @@ ROWS = pd.DataFrame(
         "debt": RNG.integers(100, 30_000, 120),
         "rate": np.where(RNG.random(120) < 0.2, np.nan, RNG.uniform(2, 25, 120).round(2)),
         "zip": [f"{501 + 3301 * (row % 15):05d}" for row in range(120)],
-        "home": RNG.choice(["own", "own", "rent", "rent", "RENT", "None", None], 120),
+        "home": RNG.choice(["own", "own", *["rent"] * 6, "RENT", "None", None], 120),
         "grade": RNG.choice(["A", "B", "C"], 120),
         "owner": RNG.random(120) < 0.5,
         "opened": pd.Timestamp("2021-01-01") + pd.to_timedelta(RNG.integers(0, 900, 120), "D"),

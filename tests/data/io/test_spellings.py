@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from monoreg.data.io import delimited
+from monoreg.data.io.formats import delimited
 from monoreg.data.io.options import FileOptions
 from monoreg.data.io.own import read_table
 from monoreg.data.io.reading import Reader, read_rows

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from monoreg.data.io.cells import TEXT
-from monoreg.data.io.header import HEADER_WITHIN, find_header
+from monoreg.data.io.formats.header import HEADER_WITHIN, find_header
 from monoreg.errors import InputError
 
 MAX_CELL, MAX_ROW = 131_072, 2**24  # characters

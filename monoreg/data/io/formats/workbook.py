@@ -11,9 +11,9 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum
 
 from monoreg.arguments import check_choice
 from monoreg.data.io.cells import TEXT
-from monoreg.data.io.header import HEADER_WITHIN, find_header
+from monoreg.data.io.formats.header import HEADER_WITHIN, find_header
+from monoreg.data.io.formats.xlsx import SheetXml
 from monoreg.data.io.options import FileOptions
-from monoreg.data.io.xlsx import SheetXml
 from monoreg.errors import InputError
 
 

@@ -13,11 +13,11 @@ from pyarrow import parquet
 from python_calamine import CalamineError
 
 from monoreg.data.io.cells import TEXT
-from monoreg.data.io.delimited import Delimited
-from monoreg.data.io.header import column_names
+from monoreg.data.io.formats.delimited import Delimited
+from monoreg.data.io.formats.header import column_names
+from monoreg.data.io.formats.source import local_file
+from monoreg.data.io.formats.workbook import Workbook
 from monoreg.data.io.options import FileOptions
-from monoreg.data.io.source import local_file
-from monoreg.data.io.workbook import Workbook
 from monoreg.errors import InputError
 
 PARQUET = (".parquet", ".pq")
@@ -80,8 +80,8 @@ class TableFile:
         for row, number in self._uncomputed:
             if number in numbers and row not in self.options.skip_rows:
                 raise InputError(
-                    f"Column {self.columns[number - 1]!r} has a formula with no stored value in row "
-                    f"{row}. Open {self.path} in a spreadsheet and save it, which computes them."
+                    f"Column {self.columns[number - 1]!r} has a formula with no stored value in "
+                    f"row {row}. Open {self.path} in a spreadsheet and save it, to compute it."
                 )
 
     @contextmanager
