@@ -47,7 +47,7 @@ def test_an_estimator_predicts_as_it_did_and_can_be_saved_again(path, tmp_path):
         np.testing.assert_allclose(model.response(rows), results["response"], rtol=1e-9)
         if "probabilities" in results:
             assert model.predict(rows).tolist() == results["predict"]
-            assert set(model.classes_) == set(results["probabilities"])
+            assert model.classes_.tolist() == sorted(results["probabilities"])
             expected = [results["probabilities"][label] for label in model.classes_]
             np.testing.assert_allclose(model.predict_proba(rows).T, expected, atol=1e-9)
         elif "predict" in results:

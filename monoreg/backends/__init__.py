@@ -1,0 +1,1 @@
+"""Writes a `TableModel` in a form that runs without monoreg."""

@@ -1,0 +1,1 @@
+"""A `TableModel` or a module as an ONNX graph. Importing these files needs the extra `onnx`."""
