@@ -5,6 +5,7 @@ defaults:
   - logger: wandb
   - trainer: default
   - data: diabetes
+  - backbone: null
   - model: mlp
   - penalty: none
   - method: unconstrained
@@ -21,6 +22,8 @@ methods: [unconstrained, random, train, mixup, dln]
 seeds: 5
 # The method that the report subtracts from the others, seed by seed. By default the first.
 baseline: null
+# The score that the report shows first and a sweeper sees, such as log_loss, auc or accuracy.
+metric: null
 
 hydra:
   output_subdir: null

@@ -1,5 +1,5 @@
 # @package _global_
 experiment:
-  run: monoreg.experiments.studies.tabular.run
+  run: monoreg.experiments.studies.supervised.run
   review: monoreg.experiments.studies.tabular.review
   audit_seconds: 10.0

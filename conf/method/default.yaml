@@ -5,10 +5,10 @@ defaults:
   - override /penalty: none
 
 trainer:
-  epochs: 400
-  batch_size: 128
-  lr: 0.02
-  weight_decay: 0.2
+  epochs: auto
+  batch_size: auto
+  lr: auto
+  weight_decay: auto
   schedule: cosine
   average: 0.95
   min_steps: 0

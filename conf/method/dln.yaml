@@ -5,8 +5,9 @@ defaults:
   - override /penalty: none
 
 trainer:
-  epochs: 20
-  lr: 0.015
+  epochs: auto
+  batch_size: auto
+  lr: auto
   schedule: cosine
   average: 0.97
   min_steps: 300

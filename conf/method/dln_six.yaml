@@ -5,4 +5,6 @@ defaults:
   - override /model: dln
 
 trainer:
+  epochs: 20
+  batch_size: 256
   lr: 5e-3

@@ -1,4 +1,4 @@
 _target_: monoreg.models.BoostedTrees
 _partial_: true
 trials: 12
-learning_rate: 0.05
+learning_rate: auto

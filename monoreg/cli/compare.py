@@ -36,9 +36,12 @@ def compare(overrides: Sequence[str], config_dir: str | None = None) -> int:
         preset = [f"{key}={value}" for key, value in (master.hydra.sweeper.params or {}).items()]
         keys = {each.key_or_group for each in given}
         given = [each for each in parse(preset) if each.key_or_group not in keys] + given
-        variants = _per_method(configs, given, master.methods)
+        methods = master.methods
+        if master.get("backbone") and "methods" not in keys:  # a lattice takes no backbone
+            methods = OmegaConf.create([{"dln": "constrained"}.get(each, each) for each in methods])
+        variants = _per_method(configs, given, methods)
         if master.baseline is not None:
-            check_choice("baseline", str(master.baseline).partition(" ")[0], master.methods)
+            check_choice("baseline", str(master.baseline).partition(" ")[0], methods)
         runner = checked_runner(configs, master, variants)
         seeds = parse([f"seed={seed}" for seed in _seeds(master)])
         jobs = [lines([*variant, seed]) for variant in variants for seed in seeds]
@@ -47,7 +50,7 @@ def compare(overrides: Sequence[str], config_dir: str | None = None) -> int:
 
 def _about_the_sweep(override: Override, configs: Configs) -> bool:
     top = override.key_or_group.partition(".")[0]
-    plain = top in ("methods", "seeds", "baseline", "seed", "output_dir", "logger")
+    plain = top in ("methods", "seeds", "baseline", "metric", "seed", "output_dir", "logger")
     return plain or override.is_hydra_override() or override.key_or_group in configs.groups
 
 

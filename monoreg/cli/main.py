@@ -35,8 +35,9 @@ monoreg train data=table --show lists the keys for your own file.""",
     ),
     "compare": _Verb(
         "train several methods over several seeds, and report them side by side",
-        """example:
+        """examples:
   monoreg compare data=compas 'methods=[unconstrained,mixup,dln]' seeds=5 output_dir=out
+  monoreg compare --config-dir my_conf data=demand backbone=gru 'methods=[mixup,constrained]'
 
 Run it again to do only what is missing. The exit status is 1 if a run failed.""",
     ),
@@ -45,16 +46,18 @@ Run it again to do only what is missing. The exit status is 1 if a run failed.""
         """example:
   monoreg report output_dir=out baseline=mixup
 
-baseline is the method that is subtracted from the others, seed by seed.""",
+baseline is the method that is subtracted from the others, seed by seed. metric is the score
+that comes first, such as log_loss or auc.""",
     ),
     "predict": _Verb(
         "add a prediction column to a table",
         """example:
   monoreg predict model_file=out/model.safetensors input=new.csv output=scores.csv reasons=4
 
-reasons=N adds the columns that worsen each row's prediction most. adverse=high (the default)
+The output is CSV, TSV or Parquet, by its extension; output=/dev/stdout and input=/dev/stdin work
+too. reasons=N adds the columns that worsen each row's prediction most. adverse=high (the default)
 or adverse=low says which way is worse. For a file that can be read in two ways: decimal, dates,
-encoding, sheet, missing.""",
+first_year, percent, encoding, sheet, missing, skip_rows, keep_rows.""",
     ),
     "audit": _Verb(
         "prove or refute that a saved model keeps its constraints",

@@ -9,6 +9,7 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
 from monoreg.errors import InputError
+from monoreg.experiments.reporting.summary import View
 from monoreg.experiments.running import launching
 from monoreg.experiments.running.configs import Configs, unknown_key
 from monoreg.experiments.running.overrides import parse
@@ -59,15 +60,18 @@ def train(
 
 
 def _default_method(given: list[Override]) -> list[Override]:
-    """`default` for the user's own file, and `dln` for any other data."""
-    data = [each.value() for each in given if each.key_or_group == "data"]
-    return parse(["method=default" if data == ["table"] else "method=dln"])
+    """The hard method that suits a backbone, the user's own file, or any other data."""
+    chosen = {each.key_or_group: each.value() for each in given}
+    if chosen.get("backbone"):
+        return parse(["method=constrained"])
+    return parse(["method=default" if chosen.get("data") == "table" else "method=dln"])
 
 
 def _single(config: DictConfig) -> int:
     with ranks.joined():
         runner = Runner.at(config, replaces=(RESULTS, REPORT, *PUBLISHED))
         try:
+            runner.check(config)
             run, data = runner.prepare(config, config.hydra)
             if ranks.rank() == 0:
                 print_reading(data)
@@ -80,7 +84,7 @@ def _single(config: DictConfig) -> int:
         run = runner.review(run, config, data, outcome)
     finally:
         runner.store.publish(run)
-    summarise(runner.store, [run], config.logger, export=False)
+    summarise(runner.store, [run], config.logger, View(metric=config.metric), export=False)
     if runner.store.file(run, VALIDATION).exists():
         print(f"Validation report: {runner.store.root / VALIDATION}")
     return 0
@@ -95,10 +99,7 @@ def _multirun(configs: Configs, given: list[Override], jobs: list[list[Override]
     if "direction" in sweeper:
         direction = str(sweeper.direction)
         if "hydra.sweeper.direction" not in keys:
-            config = configs.compose(samples[0])
-            data = runner.prepare(config, config.hydra)[1]
-            classifies = getattr(data, "task", "") == "classification"
-            direction = config.experiment.get("direction", "maximize" if classifies else "minimize")
+            direction = runner.direction(configs.compose(samples[0]))
             words.append(f"hydra.sweeper.direction={direction}")
         runner = replace(runner, worst=-math.inf if "maximize" in direction else math.inf)
     if "max_batch_size" in sweeper and (size := jobs_at_once(master)):

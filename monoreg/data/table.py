@@ -10,8 +10,8 @@ import pandas as pd
 
 from monoreg.arguments import check_choice, check_number
 from monoreg.data.splitting import held_out, latest
-from monoreg.encoding.cells import as_days, as_numbers
 from monoreg.errors import InputError
+from monoreg.schema.cells import as_days, as_numbers
 from monoreg.spec.constraints import Constraints
 
 _ARGUMENTS = {
@@ -28,8 +28,8 @@ class Table:
         task: "classification" or "regression".
         ordered: For a text column, levels along which the score rises.
         positive_class: The class whose probability the constraints are about.
-        valley, peak, special, classes, loss, quantile, power, exposure: As the estimators take
-            them. None leaves the estimator's default.
+        valley, peak, convex, concave, special, classes, loss, quantile, power, exposure: As the
+            estimators take them. None leaves the estimator's default.
         weight, group: Columns that are no features: each row's weight, and the group that it is
             held out with.
 
@@ -58,6 +58,8 @@ class Table:
     exposure: str | None = None
     weight: str | None = None
     group: str | None = None
+    convex: Sequence[str] = ()
+    concave: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         check_choice("task", self.task, _ARGUMENTS)
@@ -66,7 +68,8 @@ class Table:
         features = self.train.columns.drop(self._set_aside)
         Constraints(self.increasing, self.decreasing)
         exposure = [] if self.exposure is None else [self.exposure]
-        for name in (*self.constrained, *self.valley, *self.peak, *self.special, *exposure):
+        shaped = (*self.valley, *self.peak, *self.convex, *self.concave)
+        for name in (*self.constrained, *shaped, *self.special, *exposure):
             check_choice("feature", name, features)
         for task, names in _ARGUMENTS.items():
             given = [name for name in names if getattr(self, name) is not None]
@@ -94,7 +97,7 @@ class Table:
 
     def estimator_arguments(self) -> dict[str, Any]:
         """What the table says to the constructor of the estimator for its task."""
-        lists = ("increasing", "decreasing", "valley", "peak")
+        lists = ("increasing", "decreasing", "valley", "peak", "convex", "concave")
         arguments: dict[str, Any] = {name: list(getattr(self, name)) for name in lists}
         arguments |= {"ordered": dict(self.ordered), "special": dict(self.special)}
         given = {name: getattr(self, name) for name in _ARGUMENTS[self.task]}

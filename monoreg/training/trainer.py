@@ -110,6 +110,10 @@ class Trainer:
         """
         return replace(self, **{name: v for name, v in choices.items() if self.is_auto(name)})
 
+    def with_defaults(self) -> Self:
+        """A copy in which the settings that are still "auto" take their defaults."""
+        return self.resolve_auto(**{name: getattr(Trainer, name) for name in _MAY_BE_AUTO})
+
     def resolve_device(self) -> torch.device:
         """The device that `fit` trains on."""
         if self.device == AUTO:
@@ -141,10 +145,11 @@ class Trainer:
             log: Called with each round's figures.
             checkpoint: A file that training writes as it goes, and resumes from if it exists.
         """
-        plan = self._plan(len(data))
+        settings = self.with_defaults()
+        plan = _plan(settings, len(data))
         home = next(task.parameters()).device
         task.to(self.resolve_device())
-        lr, weight_decay = self._number("lr"), self._number("weight_decay")
+        lr, weight_decay = float(settings.lr), float(settings.weight_decay)
         optimizer = build_optimizer(task, self.optimizer, lr, weight_decay)
         state = TrainingState(task, optimizer, self.average, plan.autocast == torch.float16)
         if checkpoint is not None and checkpoint.exists():
@@ -156,25 +161,23 @@ class Trainer:
         task.to(home)
         return state.best_figures
 
-    def _number(self, setting: str) -> Any:
-        """The setting, or its default if it is still "auto"."""
-        return getattr(Trainer if self.is_auto(setting) else self, setting)
 
-    def _plan(self, rows: int) -> Plan:
-        batch_size = self._number("batch_size")
-        steps_per_epoch = math.ceil(rows / batch_size)
-        steps = max(self._number("epochs") * steps_per_epoch, self.min_steps)
-        return Plan(
-            batch_size=batch_size,
-            steps=int(min(steps, self.max_steps or math.inf)),
-            steps_per_round=self.validate_every or max(steps_per_epoch, _SHORTEST_ROUND),
-            schedule=_SCHEDULES[self.schedule],
-            patience=self.patience or math.inf,
-            violation_cost=self.violation_cost,
-            autocast=autocast_dtype(self.precision),
-            checkpoint_seconds=self.checkpoint_seconds,
-            progress=self.progress,
-        )
+def _plan(trainer: Trainer, rows: int) -> Plan:
+    """The plan of a trainer that has no setting left at "auto"."""
+    batch_size = int(trainer.batch_size)
+    steps_per_epoch = math.ceil(rows / batch_size)
+    steps = max(int(trainer.epochs) * steps_per_epoch, trainer.min_steps)
+    return Plan(
+        batch_size=batch_size,
+        steps=int(min(steps, trainer.max_steps or math.inf)),
+        steps_per_round=trainer.validate_every or max(steps_per_epoch, _SHORTEST_ROUND),
+        schedule=_SCHEDULES[trainer.schedule],
+        patience=trainer.patience or math.inf,
+        violation_cost=trainer.violation_cost,
+        autocast=autocast_dtype(trainer.precision),
+        checkpoint_seconds=trainer.checkpoint_seconds,
+        progress=trainer.progress,
+    )
 
 
 def _work_per_step(task: Task, data: RowSource, batch_size: int) -> float:

@@ -40,7 +40,7 @@ def test_compare_sets_soft_beside_hard(monoreg_cli):
     assert re.search(r"^dln +2 +[\d.]+ ± [\d.]+ +0 +0 +0 +proved", out, re.MULTILINE)
     assert "Worst counterexamples\n  unconstrained, seed" in out
     page = Path("outputs/report.html").read_text()
-    assert page.count('src="data:image/png') == page.count("src=") == 6  # trade-off, five features
+    assert page.count('src="data:image/svg') == page.count("src=") == 6  # trade-off, five features
     assert "href" not in page
 
     Path("outputs/report.html").unlink()
@@ -74,7 +74,7 @@ def test_a_run_never_overwrites_another(monoreg_cli):
     [
         ("train data=compass", "Did you mean 'compas'"),
         ("train trainer.epoch=3", "Did you mean 'trainer.epochs'"),
-        ("train trainer.epochs=many", "trainer.epochs takes a value such as"),
+        ("train trainer.min_steps=many", "trainer.min_steps takes a value such as"),
         ("train trainer.epochs=0", "trainer.epochs is 0"),
         ("train epochs", "Write key=value"),
         ("train seed=-1", "seed is -1"),

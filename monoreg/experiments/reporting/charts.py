@@ -1,5 +1,6 @@
 """The report's pictures of methods side by side."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,15 +9,23 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter
 
-from monoreg.experiments.reporting.summary import RATES, Group, Section, score_name
+from monoreg.experiments.reporting.summary import RATES, Group, Section
 from monoreg.experiments.reporting.swept import Sweep
+from monoreg.experiments.reporting.tables import score_name, score_scale
 from monoreg.experiments.storing.record import Run
+from monoreg.reporting.figures import BLUE, RED, new_figure
+from monoreg.reporting.metrics import describe_metric
 
-_WRONG, _CURVE = "#d62728", "#46647f"
+_MOST_PANELS_IN_A_ROW = 6
 _MARKERS = "osD^vP*X"
 _PLACES = {"rho_random": "random points", "rho_train": "training rows", "rho_test": "test rows"}
 # A step counts as wrong if it exceeds this share of the largest response: float32 rounding.
 _TOLERANCE = 1e-6
+
+
+def has_violations(groups: Sequence[Group]) -> bool:
+    """Whether any rate is above 0. If none is, a plot against the rates shows nothing."""
+    return any(run.metrics[rate] > 0 for group in groups for run in group.runs for rate in RATES)
 
 
 def trade_off(section: Section) -> Figure:
@@ -50,7 +59,7 @@ def along_key(sweep: Sweep) -> Figure:
 
 
 def _score_against_rates(run: Run) -> tuple[Figure, Any, int]:
-    figure = Figure(figsize=(10.5, 3.2), layout="constrained")
+    figure = new_figure(10.5, 3.2)
     panels = figure.subplots(1, len(RATES), sharey=True)
     for panel, rate in zip(panels, RATES, strict=True):
         _rate_axis(panel, "x")
@@ -63,9 +72,9 @@ def _score_against_rates(run: Run) -> tuple[Figure, Any, int]:
 
 def responses(groups: Sequence[Group], feature: str) -> Figure:
     """One constrained feature's curves under each method, with wrong-way stretches in red."""
-    rows = -(-len(groups) // 6)
-    columns = -(-len(groups) // rows)
-    figure = Figure(figsize=(0.7 + 2.1 * max(columns, 2), 2.3 * rows), layout="constrained")
+    rows = math.ceil(len(groups) / _MOST_PANELS_IN_A_ROW)
+    columns = math.ceil(len(groups) / rows)
+    figure = new_figure(0.7 + 2.1 * max(columns, 2), 2.3 * rows)
     panels = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
     for panel, group in zip(panels, groups, strict=False):
         for curve in group.runs[0].details["curves"]:
@@ -80,13 +89,11 @@ def responses(groups: Sequence[Group], feature: str) -> Figure:
 
 def trend(sections: Sequence[Section], key: str) -> Figure:
     """Test score and violation rates as the data's setting `key` grows."""
-    figure = Figure(figsize=(11, 3.2), layout="constrained")
-    panels = figure.subplots(1, 1 + len(RATES))
-    name, scale = _score_axis(sections[0].first)
-    axes = [
-        ("test", name, scale),
-        *((rate, f"% of {_PLACES[rate]} that violate", 100) for rate in RATES),
-    ]
+    axes = [("test", *_score_axis(sections[0].first))]
+    if has_violations([group for section in sections for group in section.groups]):
+        axes += [(rate, f"% of {_PLACES[rate]} that violate", 100) for rate in RATES]
+    figure = new_figure(2 + 2.25 * max(len(axes), 2), 3.2)
+    panels = figure.subplots(1, len(axes), squeeze=False)[0]
     lines: dict[str, list[tuple[float, Group]]] = {}
     for section in sorted(sections, key=lambda each: each.first.config["data"][key]):
         for group in section.groups:
@@ -109,7 +116,7 @@ def trend(sections: Sequence[Section], key: str) -> Figure:
 def wrong_steps(curve: dict[str, Any]) -> np.ndarray:
     """For each row and each step along the curve, whether the response goes the wrong way."""
     y, direction = np.array(curve["y"]), curve["direction"]
-    if curve.get("shape"):
+    if curve.get("shape") in ("valley", "peak"):
         last = 1 if curve["shape"] == "valley" else -1
         turns = (last * y).argmin(axis=1, keepdims=True)
         direction = np.where(np.arange(y.shape[1] - 1) < turns, -last, last)
@@ -120,9 +127,9 @@ def _draw_curves(panel: Axes, curve: dict[str, Any]) -> None:
     levels = any(isinstance(value, str) for value in curve["x"])
     x = np.arange(len(curve["x"])) if levels else np.array(curve["x"])
     for y, wrong in zip(np.array(curve["y"]), wrong_steps(curve), strict=True):
-        panel.plot(x, y, color=_CURVE, lw=1.1, marker="." if len(x) == 1 else None)
+        panel.plot(x, y, color=BLUE, lw=1.1, marker="." if len(x) == 1 else None)
         for step in np.flatnonzero(wrong):
-            panel.plot(x[step : step + 2], y[step : step + 2], color=_WRONG, lw=2.6)
+            panel.plot(x[step : step + 2], y[step : step + 2], color=RED, lw=2.6)
     if levels:
         panel.set_xticks(x, map(str, curve["x"]), rotation=60, ha="right")
     elif np.abs(x).max() >= 1e4:
@@ -133,8 +140,10 @@ def _draw_curves(panel: Axes, curve: dict[str, Any]) -> None:
 
 
 def _score_axis(run: Run) -> tuple[str, int]:
-    accuracy = run.metrics["metric"] == "accuracy"
-    return (score_name(run), 100) if accuracy else (f"{score_name(run)} (lower is better)", 1)
+    """The label of the headline's axis, and the factor on its values."""
+    metric = run.metrics["metric"]
+    hint = " (lower is better)" if describe_metric(metric).higher_is_better is False else ""
+    return f"test {score_name(metric)}{hint}", score_scale(metric)
 
 
 def _rate_axis(panel: Axes, along: str) -> None:

@@ -1,4 +1,4 @@
-"""Runs as tables: one row a run for `results.csv`, and one row a method for people."""
+"""Runs gathered for comparison: by their data into sections, and by their setting into groups."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,8 +15,43 @@ _COLUMNS = [
     *("data", "method", "seed", "metric", "validation", "test", *RATES, "status"),
     *("parameters", "seconds", "model", "penalty", "overrides", "run", "error", "best_step"),
 ]
-_METRICS = {"accuracy": "accuracy %", "rmse": "RMSE", "mae": "MAE", "pinball": "pinball loss"}
-_ORDER = ("unconstrained", "random", "train", "mixup", "adversarial", "bound", "dln")
+_CLASS_SCORES = ("log_loss", "auc", "accuracy")
+# From no constraint, through the soft methods, to the hard ones. Other methods follow by name.
+_METHOD_ORDER = (
+    *("unconstrained", "random", "train", "mixup", "adversarial", "bound", "repaired", "dln"),
+)
+
+
+class View(NamedTuple):
+    """What the user asked a report to show. Neither changes a stored run."""
+
+    baseline: str | None = None
+    metric: str | None = None
+
+
+class Interval(NamedTuple):
+    """A mean over seeds, and half its 95% Student interval, which is NaN for one seed."""
+
+    mean: float
+    margin: float
+
+    @classmethod
+    def of(cls, figures: Sequence[float | None]) -> "Interval":
+        values = np.array(figures, dtype=float)
+        if len(values) == 1:
+            return cls(values[0], np.nan)
+        return cls(values.mean(), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
+
+
+class Difference(NamedTuple):
+    """The mean over seeds of a test score less the baseline's, and its 95% interval."""
+
+    method: str
+    baseline: str
+    seeds: int
+    difference: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
@@ -26,9 +61,12 @@ class Group:
     label: str
     runs: list[Run]
 
-    def interval(self, metric: str) -> tuple[float, float]:
-        """The mean over seeds, and half its 95% Student interval (NaN for one seed)."""
-        return _interval([run.metrics.get(metric) for run in self.runs])
+    def interval(self, figure: str) -> Interval:
+        """Of one of the runs' `metrics`, such as "test" or "seconds"."""
+        return Interval.of([run.metrics.get(figure) for run in self.runs])
+
+    def test_score(self, metric: str) -> Interval:
+        return Interval.of([_test_scores(run).get(metric) for run in self.runs])
 
     def differences(self, other: "Group") -> list[float]:
         """This group's test score less the other's, for each seed that both have."""
@@ -60,7 +98,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Section:
-    """The groups that ran on the same rows."""
+    """The groups that ran on the same rows. They share one headline score."""
 
     title: str
     groups: list[Group]
@@ -69,75 +107,74 @@ class Section:
     def first(self) -> Run:
         return self.groups[0].runs[0]
 
-    def table(self) -> list[list[str]]:
-        """A header, then one row a method."""
-        header = ["method", "seeds", score_name(self.first)]
-        header += [f"{rate.replace('_', ' ')} %" for rate in RATES]
-        return [[*header, "status", "parameters", "seconds", "best step"], *map(_row, self.groups)]
+    @property
+    def runs(self) -> list[Run]:
+        return [run for group in self.groups for run in group.runs]
 
-    def differences(self, baseline: str | None) -> list["Difference"]:
+    @property
+    def metric(self) -> str:
+        return self.first.metrics["metric"]
+
+    @property
+    def further_metrics(self) -> list[str]:
+        """The scores that stand beside the headline."""
+        names = dict.fromkeys(name for run in self.runs for name in _listed_scores(run))
+        return [name for name in names if name != self.metric]
+
+    @property
+    def constant(self) -> dict[str, float]:
+        """The test scores of the best constant prediction, if a run has recorded them."""
+        recorded = (
+            run.details["constant"]["test"] for run in self.runs if "constant" in run.details
+        )
+        return next(recorded, {})
+
+    def differences(self, baseline: str | None) -> list[Difference]:
         """Each group against `baseline`, a group's label or method. By default the first."""
-        chosen = [group for group in self.groups if baseline in (None, group.label)]
-        chosen = chosen or [group for group in self.groups if group.method == baseline]
-        return [
-            Difference(group.label, base.label, len(paired), mean, mean - margin, mean + margin)
-            for base in chosen[:1]
-            for group in self.groups
-            if group is not base and (paired := group.differences(base))
-            for mean, margin in [_interval(paired)]
-        ]
-
-    def difference_table(self, baseline: str | None) -> list[list[str]]:
-        """A header and one row a method, or nothing if no seeds pair up."""
-        if not (found := self.differences(baseline)):
+        candidates = [group for group in self.groups if baseline in (None, group.label)]
+        candidates = candidates or [group for group in self.groups if group.method == baseline]
+        if not candidates:
             return []
-        scale, places = _scale_and_places(self.groups[0])
-        rows = [["method", "paired seeds", f"{score_name(self.first)} less {found[0].baseline}'s"]]
-        rows[0].append("95% interval")
-        for each in found:
-            figures = each.difference, each.low, each.high
-            mean, low, high = (f"{scale * figure:+.{places}f}" for figure in figures)
-            rows.append([each.method, str(each.seeds), mean, f"{low} to {high}" * (each.seeds > 1)])
-        return rows
+        base, found = candidates[0], []
+        for group in self.groups:
+            if group is not base and (paired := group.differences(base)):
+                mean, margin = Interval.of(paired)
+                limits = mean - margin, mean + margin
+                found.append(Difference(group.label, base.label, len(paired), mean, *limits))
+        return found
 
 
-class Difference(NamedTuple):
-    """The mean over seeds of a test score less the baseline's, and its 95% interval."""
-
-    method: str
-    baseline: str
-    seeds: int
-    difference: float
-    low: float
-    high: float
-
-
-def score_name(run: Run) -> str:
-    return f"test {_METRICS.get(run.metrics['metric'], run.metrics['metric'])}"
+def with_headlines(runs: Iterable[Run], metric: str | None) -> list[Run]:
+    """The runs, with one headline for all on the same rows: `metric`, or else the latest run's."""
+    unified = []
+    for same_data in _partition(runs, _data_key):
+        scored = [run for run in same_data if _test_scores(run)]
+        latest_first = sorted(scored, key=lambda run: run.finished_at, reverse=True)
+        wanted = [metric, *(run.metrics["metric"] for run in latest_first)]
+        shared = (name for name in wanted if all(name in _test_scores(run) for run in scored))
+        headline = next(shared, None)
+        unified += [run.with_headline(headline) for run in same_data]
+    return unified
 
 
 def results(runs: Iterable[Run]) -> pd.DataFrame:
-    """One row for each run on a table, failed ones included."""
-    rows = [
-        {
-            **run.metrics,
-            **run.labels,
-            "overrides": " ".join(run.overrides),
-            "run": run.name,
-            "error": run.error,
-        }
-        for run in sorted(runs, key=_position)
-        if run.supervised
-    ]
-    return pd.DataFrame(rows, columns=_COLUMNS).astype(
-        {"parameters": "Int64", "best_step": "Int64"}
-    )
+    """The rows of `results.csv`: one for each supervised run, failed ones included."""
+    rows = []
+    further_columns: dict[str, Any] = {}
+    for run in sorted(runs, key=_position):
+        if run.supervised:
+            further = {f"test_{name}": _test_scores(run)[name] for name in _listed_scores(run)}
+            further_columns |= further
+            about = {"overrides": " ".join(run.overrides), "run": run.name, "error": run.error}
+            rows.append(run.metrics | run.labels | about | further)
+    frame = pd.DataFrame(rows, columns=[*_COLUMNS, *further_columns])
+    return frame.astype({"parameters": "Int64", "best_step": "Int64"})
 
 
 def sections(runs: Iterable[Run]) -> list[Section]:
-    """The finished runs on tables, by data and then by setting."""
+    """The finished supervised runs, by data and then by setting."""
     done = sorted((run for run in runs if run.supervised and run.error is None), key=_position)
-    by_data = _partition(done, lambda run: (run.source, digest(run.data_config)))
+    by_data = _partition(done, _data_key)
     titles = _distinct(by_data, "data", lambda line: line.startswith("data."))
     found = []
     for title, same_data in zip(titles, by_data, strict=True):
@@ -147,49 +184,25 @@ def sections(runs: Iterable[Run]) -> list[Section]:
     return found
 
 
-def flat(metrics: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    """Nested figures as text, under dotted names."""
-    shown: dict[str, str] = {}
-    for name, value in metrics.items():
-        if isinstance(value, dict):
-            shown |= flat(value, f"{prefix}{name}.")
-        else:
-            shown[f"{prefix}{name}"] = f"{value:.4g}" if isinstance(value, float) else str(value)
-    return shown
+def _test_scores(run: Run) -> dict[str, float]:
+    return run.details.get("scores", {}).get("test", {}) if run.supervised else {}
 
 
-def describe(runs: Sequence[Run], baseline: str | None = None) -> str:
-    """What the terminal shows."""
-    blocks = []
-    for section in sections(runs):
-        blocks.append(f"{section.title}\n{_aligned(section.table())}")
-        if baseline is not None and (differences := section.difference_table(baseline)):
-            blocks.append(_aligned(differences))
-        if len(runs) == 1:
-            blocks.append(section.first.details["verdict"])
-        elif worst := [
-            f"  {group.label}, {group.worst}" for group in section.groups if group.worst
-        ]:
-            blocks.append("\n".join(["Worst counterexamples", *worst]))
-    if any(len(group.runs) > 1 for section in sections(runs) for group in section.groups):
-        blocks.append(
-            "± is a 95% interval over seeds; rho is the share of points that go the wrong way."
-        )
-    for run in runs:
-        if run.error is not None:
-            blocks.append(f"{run.name} failed: {run.error}")
-        elif not run.supervised:
-            blocks.append(
-                f"{run.name}\n{_aligned([list(pair) for pair in flat(run.metrics).items()])}"
-            )
-    return "\n\n".join(blocks)
+def _listed_scores(run: Run) -> list[str]:
+    """The scores that get a column of their own: those of classes, and the user's."""
+    names = [*_CLASS_SCORES, *run.details.get("own_metrics", ())]
+    return [name for name in names if name in _test_scores(run)]
+
+
+def _data_key(run: Run) -> tuple[str, str]:
+    return run.source, digest(run.data_config)
 
 
 def _position(run: Run) -> tuple[Any, ...]:
     method = run.labels["method"]
-    place = _ORDER.index(method) if method in _ORDER else len(_ORDER)
+    place = _METHOD_ORDER.index(method) if method in _METHOD_ORDER else len(_METHOD_ORDER)
     overrides = list(map(_by_value, run.overrides))
-    return run.labels["data"], place, method, overrides, run.labels["seed"]
+    return run.labels["data"], place, method, overrides, run.labels["seed"], run.finished_at
 
 
 def _by_value(override: str) -> tuple[str, float, int, str]:
@@ -209,7 +222,11 @@ def _partition(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list
 
 
 def _distinct(parts: list[list[Run]], label: str, relevant: Callable[[str], bool]) -> list[str]:
-    """Name each part by its label, and namesakes by their overrides or else their hash."""
+    """Name each part by its label, and namesakes by their overrides.
+
+    Parts that still share a name differ in a file: the user's code, config or data. Each gets its
+    hash, and all but the latest are marked as earlier.
+    """
     firsts = [part[0] for part in parts]
     names = []
     for run in firsts:
@@ -217,56 +234,11 @@ def _distinct(parts: list[list[Run]], label: str, relevant: Callable[[str], bool
         common = set.intersection(*(set(other.overrides) for other in namesakes))
         own = [line for line in run.overrides if relevant(line) and line not in common]
         names.append(" ".join([run.labels[label], *own]))
-    return [
-        name if names.count(name) == 1 else f"{name} ({run.setting[:6]})"
-        for name, run in zip(names, firsts, strict=True)
-    ]
-
-
-def _interval(figures: Sequence[float | None]) -> tuple[float, float]:
-    values = np.array(figures, dtype=float)
-    if len(values) == 1:
-        return values[0], np.nan
-    return values.mean(), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-
-
-def _scale_and_places(group: Group) -> tuple[int, int]:
-    """Accuracy is shown in percent, and any other score with four digits."""
-    if group.runs[0].metrics["metric"] == "accuracy":
-        return 100, 2
-    score = group.interval("test")[0]
-    return 1, max(0, 3 - int(np.floor(np.log10(score if 0 < score < np.inf else 1))))
-
-
-def _row(group: Group) -> list[str]:
-    (score, margin), (scale, places) = group.interval("test"), _scale_and_places(group)
-    step = group.interval("best_step")[0]
-    return [
-        group.label,
-        str(len(group.runs)),
-        _plus_minus(scale * score, scale * margin, places),
-        *(_rate(*group.interval(rate)) for rate in RATES),
-        group.status,
-        f"{group.interval('parameters')[0]:,.0f}",
-        f"{group.interval('seconds')[0]:.1f}",
-        "" if np.isnan(step) else f"{step:,.0f}",
-    ]
-
-
-def _rate(share: float, margin: float) -> str:
-    """A share in percent. Only a true zero is shown as 0."""
-    if not share > 0:
-        return "0" if share == 0 else ""
-    return _plus_minus(100 * share, 100 * margin, max(2, -int(np.floor(np.log10(100 * share)))))
-
-
-def _plus_minus(mean: float, margin: float, places: int) -> str:
-    return f"{mean:.{places}f}" + ("" if np.isnan(margin) else f" ± {margin:.{places}f}")
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in rows
-    )
+    times = [max(run.finished_at for run in part) for part in parts]
+    distinct = []
+    for name, run, time in zip(names, firsts, times, strict=True):
+        rivals = [when for other, when in zip(names, times, strict=True) if other == name]
+        if len(rivals) > 1:
+            name += f" ({run.setting[:6]}{', earlier' if time < max(rivals) else ''})"
+        distinct.append(name)
+    return distinct

@@ -1,5 +1,7 @@
 """Composing configs from the command line's overrides, with a quick word on a mistyped one."""
 
+import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,7 +32,8 @@ class Configs:
         self.hydra: Any = GlobalHydra.instance().hydra
         self.loader: Any = GlobalHydra.instance().config_loader()
         self.extra = extra
-        self.groups = set(self.loader.list_groups("")) - {"hydra", "__pycache__"}
+        # All backbones are the user's, so that group has no folder of ours.
+        self.groups = {*self.loader.list_groups(""), "backbone"} - {"hydra", "__pycache__"}
 
     @classmethod
     @contextmanager
@@ -38,6 +41,8 @@ class Configs:
         if config_dir is not None and not Path(config_dir).is_dir():
             raise InputError(f"--config-dir {config_dir} is not a folder.")
         extra = [f"hydra.searchpath=['file://{Path(config_dir).resolve()}']"] if config_dir else []
+        if os.getcwd() not in sys.path:  # last, so that a file there hides no installed package
+            sys.path.append(os.getcwd())
         with initialize_config_module("monoreg.conf", job_name="monoreg", version_base="1.3"):
             yield cls(extra)
 
@@ -63,7 +68,9 @@ class Configs:
                 )
                 for choice in _values(override):
                     if choice is not None and choice not in offered:
-                        raise InputError(f"Unknown {group} {choice!r}. {suggest(choice, offered)}")
+                        advice = f"Write {group}/{choice}.yaml in a folder, and give --config-dir."
+                        advice = suggest(choice, offered) if offered else advice
+                        raise InputError(f"Unknown {group} {choice!r}. {advice}")
 
     def applicable(self, overrides: Sequence[Override]) -> tuple[list[Override], set[str]]:
         """Those of one run's overrides whose key it has, and all the keys that it has."""
@@ -73,7 +80,8 @@ class Configs:
         return kept, {key for key in defaults if not key.startswith("hydra")}
 
     def _chooses(self, override: Override) -> bool:
-        return override.key_or_group in self.groups or override.is_hydra_override()
+        key = override.key_or_group
+        return key in self.groups or "/" in key or override.is_hydra_override()
 
 
 def unknown_key(override: Override, keys: set[str], opening: str) -> InputError:

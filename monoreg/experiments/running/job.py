@@ -66,10 +66,17 @@ class Outcome:
     verdict: Audit | None = None
 
 
+def plain(node: DictConfig) -> dict[str, Any]:
+    """A config node as plain lists and dicts, with its interpolations resolved."""
+    resolved: Any = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
+    return resolved
+
+
 def build(node: DictConfig, *args: Any, without: tuple[str, ...] = (), **kwargs: Any) -> Any:
     """Instantiate a config node with plain lists and dicts, leaving out the keys `without`."""
-    resolved: Any = OmegaConf.to_container(node, resolve=True, throw_on_missing=True)
-    kept = {key: value for key, value in resolved.items() if key not in without}
+    kept = {key: value for key, value in plain(node).items() if key not in without}
+    if "_target_" not in kept:
+        raise InputError(f"The config {kept} needs a _target_: the class or function to call.")
     try:
         built = instantiate(kept, *args, _convert_="all", **kwargs)
         if isinstance(built, partial):

@@ -16,6 +16,7 @@ from monoreg.errors import InputError, suggest
 
 _SECTIONS = ("data", "model", "penalty", "trainer", "logger", "experiment", "hydra")
 _TOP = (*_SECTIONS, "seed", "seeds", "methods", "baseline", "output_dir")
+_OF_THE_SUPERVISED_STUDY = ("backbone", "repair", "metric")
 _OF_ANY_EXPERIMENT = ("run", "review", "direction")
 
 
@@ -25,8 +26,11 @@ def check_keys(config: DictConfig, overridden: Collection[str]) -> None:
     if read is None:
         return
     known = [*_TOP, *(f"experiment.{key}" for key in sorted(read))]
+    if "audit_seconds" in read:
+        known += _OF_THE_SUPERVISED_STUDY
+    top = [str(key) for key in config if key != "metric" or config.metric is not None]
     text = OmegaConf.to_yaml(config)
-    for key in [*map(str, config), *(f"experiment.{key}" for key in config.experiment)]:
+    for key in [*top, *(f"experiment.{key}" for key in config.experiment)]:
         if key not in known and not re.search(rf"\$\{{[^}}]*\b{re.escape(key)}\b", text):
             name = key.rpartition(".")[2]
             homes = [f"{part}.{name}" for part in _SECTIONS[:-1] if name in config[part]]
@@ -38,6 +42,8 @@ def check_keys(config: DictConfig, overridden: Collection[str]) -> None:
     for key in overridden:
         if trees and key.startswith("trainer."):
             warnings.warn(f"Boosted trees do not use {key}. Theirs are under model.", stacklevel=2)
+        elif key in ("model.hidden", "model.activation") and config.get("backbone"):
+            warnings.warn(f"The backbone takes the place of {key}.", stacklevel=2)
         elif key == "trainer.violation_cost" and not config.penalty:
             warnings.warn(f"A method with no penalty does not use {key}.", stacklevel=2)
 

@@ -28,6 +28,8 @@ def parse(words: Sequence[str], *, as_text: bool = False) -> list[Override]:
     """
     overrides = []
     for word in words:
+        if key_of(word).startswith("trainer.optimizer.") and not word.startswith("~"):
+            word = "++" + word.lstrip("+")  # the node is null until one of these fills it
         override = None if as_text else _parsed(word)
         override = override or _parsed(_with_quotes(word, as_text))
         if override is None:

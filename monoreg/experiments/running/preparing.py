@@ -11,13 +11,15 @@ import numpy as np
 import torch
 from omegaconf import DictConfig, OmegaConf
 
-from monoreg.data.table import Table
+from monoreg.data import Splits
 from monoreg.errors import InputError
 from monoreg.experiments.running.job import RunData, build, build_trainer
 from monoreg.experiments.running.keys import check_keys
 from monoreg.experiments.running.overrides import key_of
 from monoreg.experiments.running.provenance import code_digests, named_code
 from monoreg.experiments.storing.record import Run
+from monoreg.experiments.studies.supervised import SUPERVISED_DATA
+from monoreg.experiments.studies.tasks.data import TaskData
 
 # What cannot change a run's result, and so stays out of its record and its identity.
 _INCIDENTAL = (
@@ -45,7 +47,7 @@ def prepare(config: DictConfig, hydra: Any, command: str) -> tuple[Run, RunData]
     _check(config, hydra)
     data, source = _load(OmegaConf.to_yaml(config.data, resolve=True), command)
     recorded = _without_incidental(config)
-    supervised = isinstance(data, Table)
+    supervised = isinstance(data, SUPERVISED_DATA)
     labels = _labels(hydra, supervised) | {"seed": recorded.pop("seed")}
     overrides = [line for line in hydra.overrides.task if _worth_listing(line)]
     code = _code(tuple(sorted(named_code(recorded))), command)
@@ -59,8 +61,10 @@ def _check(config: DictConfig, hydra: Any) -> None:
         raise InputError(f"This data needs {' and '.join(f'data.{k}=...' for k in unset)}.")
     check_keys(config, [key_of(line) for line in hydra.overrides.task])
     build_trainer(config)
-    for part in ("model", "penalty", "logger"):
-        if config[part].get("_partial_"):
+    if config.get("backbone"):
+        build(config.backbone, _partial_=True)
+    for part in ("model", "penalty", "repair", "logger"):
+        if config.get(part) and config[part].get("_partial_"):
             build(config[part], without=("weight",) if part == "penalty" else ())
 
 
@@ -69,6 +73,8 @@ def _load(data_yaml: str, command: str) -> tuple[RunData, str]:
     """The data and its fingerprint, read once for the successive runs of one command."""
     with _fixed_global_generators():
         data = build(DictConfig(OmegaConf.create(data_yaml)))
+        if isinstance(data, Splits):
+            data = TaskData(data)
         if not isinstance(data, RunData):
             raise InputError(
                 f"data._target_ returned a {type(data).__name__}. Return a monoreg.data.Splits, "

@@ -1,13 +1,14 @@
 """Carrying out one run: naming it, skipping it if it is finished, and storing what it gives."""
 
 import math
+import os
 import shutil
 import sys
 import tempfile
 import traceback
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -24,9 +25,12 @@ from monoreg.experiments.running.preparing import prepare
 from monoreg.experiments.running.tracking import Send, discard
 from monoreg.experiments.storing.record import Run
 from monoreg.experiments.storing.store import MODEL, VALIDATION, Store
+from monoreg.experiments.studies import supervised
 from monoreg.experiments.studies.tabular import write_validation
+from monoreg.experiments.studies.tasks.data import TaskData
 from monoreg.models import load
 from monoreg.models.estimators.base import MonotoneEstimator
+from monoreg.reporting.metrics import describe_metric
 from monoreg.training import ranks
 
 
@@ -38,11 +42,13 @@ class Runner:
         manifest: A folder in which each job leaves a file under its run's name, and then writes
             its score there. That is how a command learns of its own runs.
         worst: The score of a failed run. A search needs a number, and learns to avoid this one.
+        environment: Variables that each job sets before it starts, or deletes if they are None.
     """
 
     store: Store
     manifest: Path
     worst: float = math.inf
+    environment: dict[str, str | None] = field(default_factory=dict)
 
     @classmethod
     def at(cls, config: DictConfig, replaces: Iterable[str]) -> "Runner":
@@ -53,6 +59,11 @@ class Runner:
 
     def __call__(self, config: DictConfig) -> float:
         """Run one job of a sweep and return its validation score."""
+        for name, value in self.environment.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
         run, data = self.prepare(config, HydraConfig.get())
         self._record(run, "")
         try:
@@ -61,6 +72,8 @@ class Runner:
             if not isinstance(error, InputError):
                 traceback.print_exc()
             return self.fail(run, error)
+        if _is_our_study(config):  # a stored run may have another headline
+            run = run.with_headline(supervised.headline(config, data))
         score = run.validation
         if score is None or math.isnan(score):
             score = self.worst
@@ -100,6 +113,29 @@ class Runner:
         _refuse_input_among_outputs(config, self.store)
         return self.store.named(run), data
 
+    def check(self, config: DictConfig) -> RunData:
+        """Raise what would stop a run that is still to do, and return its data."""
+        run, data = self.prepare(config, config.hydra)
+        if _is_our_study(config) and not self.store.has_result(run):
+            try:
+                supervised.check(config, data)
+            except InputError as error:
+                raise InputError(f"With method {run.labels['method']}: {error}") from error
+        return data
+
+    def direction(self, config: DictConfig) -> str:
+        """Whether a sweeper should "maximize" or "minimize" what this run returns."""
+        if "direction" in config.experiment or not _is_our_study(config):
+            return config.experiment.get("direction", "minimize")
+        metric = supervised.headline(config, self.prepare(config, config.hydra)[1])
+        higher_is_better = describe_metric(metric).higher_is_better
+        if higher_is_better is None and metric != "loss":
+            raise InputError(
+                f"Say which way metric={metric} is better: hydra.sweeper.direction=maximize or "
+                "minimize."
+            )
+        return "maximize" if higher_is_better else "minimize"
+
     def execute(self, run: Run, config: DictConfig, data: RunData) -> tuple[Run, Outcome | None]:
         """The finished run, and its outcome if it was trained now. The first rank alone writes."""
         is_first_rank = ranks.rank() == 0
@@ -118,7 +154,8 @@ class Runner:
                 logger = build(config.logger)
                 log = stack.enter_context(logger(run.name, self.store.root, described))
             outcome: Outcome = get_method(config.experiment.run)(Job(config, data, folder, log))
-            log(outcome.metrics)
+            test_scores = outcome.details.get("scores", {}).get("test", {})
+            log(outcome.metrics | {f"test_{name}": score for name, score in test_scores.items()})
             run = replace(
                 run,
                 validation=float(outcome.validation),
@@ -127,7 +164,10 @@ class Runner:
             )
             if is_first_rank:
                 self.store.set_aside(run)
-                self.store.write_model(run, outcome.model)
+                if config.get("backbone") or isinstance(data, TaskData):
+                    self.store.write_weights(run, outcome.model)
+                else:
+                    self.store.write_model(run, outcome.model)
                 run = self.store.write(_stamped(run), outcome.figures)
                 shutil.rmtree(folder)
         return run, outcome
@@ -136,6 +176,8 @@ class Runner:
         """Add one model's pictures and validation report, which a sweep does not stop to draw."""
         page, model_file = self.store.file(run, VALIDATION), self.store.file(run, MODEL)
         needs_page = run.supervised and not page.exists()
+        if isinstance(data, TaskData):  # These pictures and the page are about columns.
+            return run
         if "review" not in config.experiment or (run.figures and not needs_page):
             return run
         if outcome is None and not model_file.exists():
@@ -147,6 +189,10 @@ class Runner:
         if run.figures:
             return run
         return self.store.write(run, get_method(config.experiment.review)(model, data))
+
+
+def _is_our_study(config: DictConfig) -> bool:
+    return get_method(config.experiment.run) is supervised.run
 
 
 def _stamped(run: Run) -> Run:

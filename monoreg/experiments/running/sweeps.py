@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -12,7 +13,8 @@ from omegaconf import DictConfig
 from monoreg.data.io.own import FileTable
 from monoreg.errors import InputError
 from monoreg.experiments.reporting.report import write_report
-from monoreg.experiments.reporting.summary import describe, results
+from monoreg.experiments.reporting.summary import View, results, with_headlines
+from monoreg.experiments.reporting.terminal import describe
 from monoreg.experiments.running.configs import Configs
 from monoreg.experiments.running.job import build
 from monoreg.experiments.running.overrides import parse
@@ -51,13 +53,12 @@ def checked_runner(configs: Configs, master: DictConfig, jobs: list[list[Overrid
     runner = Runner.at(master, replaces=(RESULTS, REPORT))
     try:
         for job in jobs:
-            config = configs.compose(job)
-            data = runner.prepare(config, config.hydra)[1]
+            data = runner.check(configs.compose(job))
         print_reading(data)
     except BaseException:
         runner.close()
         raise
-    return runner
+    return replace(runner, environment=_job_environment(master))
 
 
 def print_reading(data: Any) -> None:
@@ -67,10 +68,24 @@ def print_reading(data: Any) -> None:
 
 def jobs_at_once(master: DictConfig) -> int | None:
     """How many jobs to hand over together. Only submitit's local launcher needs a limit."""
-    if master.hydra.runtime.choices["hydra/launcher"] != "submitit_local":
+    if not _is_local_submitit(master):
         return None
     threads = os.environ.setdefault("OMP_NUM_THREADS", "1")
     return max(1, joblib.cpu_count() // int(threads))
+
+
+def _job_environment(master: DictConfig) -> dict[str, str | None]:
+    """submitit's local launcher hides every GPU unless it is asked for a number of them.
+
+    Asking would hand out the first ones of the machine, so the jobs get this command's own.
+    """
+    if _is_local_submitit(master) and master.hydra.launcher.gpus_per_node is None:
+        return {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
+    return {}
+
+
+def _is_local_submitit(master: DictConfig) -> bool:
+    return master.hydra.runtime.choices["hydra/launcher"] == "submitit_local"
 
 
 def run_sweep(runner: Runner, master: DictConfig, launch: Callable[[], Any]) -> int:
@@ -79,23 +94,19 @@ def run_sweep(runner: Runner, master: DictConfig, launch: Callable[[], Any]) -> 
         launch()
     finally:
         if runs := runner.close():
-            summarise(runner.store, runs, master.logger, master.baseline)
+            summarise(runner.store, runs, master.logger, View(master.baseline, master.metric))
     return FAILED if any(run.error for run in runs) else 0
 
 
 def summarise(
-    store: Store,
-    runs: list[Run],
-    logger: DictConfig | None = None,
-    baseline: str | None = None,
-    export: bool = True,
+    store: Store, runs: list[Run], logger: DictConfig | None, view: View, export: bool = True
 ) -> None:
     """Write the report of the whole store, and print the table of `runs`."""
-    exported = write_report(store, baseline, export)
-    print(describe(runs, baseline))
+    exported = write_report(store, view, export)
+    print(describe(runs, view))
     print(f"\nReport: {store.root / REPORT}")
     if exported is not None:
         print(f"LaTeX and SVG: {exported}")
     if logger is not None and any(run.supervised for run in runs):
         with build(logger)("results", store.root, {}) as log:
-            log({"results": results(runs)})
+            log({"results": results(with_headlines(runs, view.metric))})

@@ -18,6 +18,7 @@ from monoreg.experiments.storing.migrations import migrated
 from monoreg.experiments.storing.record import FORMAT, Run, checksum
 from monoreg.experiments.storing.written import WrittenFiles
 from monoreg.models import save
+from monoreg.reporting.figures import svg_text
 
 MODEL, METRICS, VALIDATION = "model.safetensors", "metrics.json", "validation.html"
 RESULTS, REPORT = "results.csv", "report.html"
@@ -72,6 +73,14 @@ class Store:
                     return replace(run, name=path.parent.name)
         return run
 
+    def has_result(self, run: Run) -> bool:
+        """Whether the run has a record with no error. `finished` also checks its files."""
+        path = self.file(run, _RECORD)
+        try:
+            return path.exists() and _read(path).error is None
+        except DamagedRecord:
+            return False
+
     def finished(self, run: Run) -> Run | None:
         """The stored result of this very run, if it is whole."""
         path = self.file(run, _RECORD)
@@ -102,19 +111,26 @@ class Store:
             if isinstance(error.__cause__, OSError):
                 raise
             kept = "The run's results are kept"
-            if isinstance(network := getattr(model, "network_", model), nn.Module):
-                with replacing(self.file(run, _WEIGHTS)) as scratch:
-                    save_model(network, str(scratch))
+            if self.write_weights(run, model):
                 kept += f", and its weights are in {self.file(run, _WEIGHTS)}"
             warnings.warn(f"{error} {kept}.", stacklevel=2)
+
+    def write_weights(self, run: Run, model: object) -> bool:
+        """Store the state dict of a module, or of an estimator's network, if there is one."""
+        network = getattr(model, "network_", model)
+        if not isinstance(network, nn.Module):
+            return False
+        with replacing(self.file(run, _WEIGHTS)) as scratch:
+            save_model(network.cpu(), str(scratch))
+        return True
 
     def write(self, run: Run, figures: dict[str, Figure] | None = None) -> Run:
         """Store the pictures and then the record, which is what marks the run as there."""
         if figures:
-            run = replace(run, figures={text: f"figure{i}.png" for i, text in enumerate(figures)})
+            run = replace(run, figures={text: f"figure{i}.svg" for i, text in enumerate(figures)})
             for caption, figure in figures.items():
                 with replacing(self.file(run, run.figures[caption])) as scratch:
-                    figure.savefig(scratch, dpi=110, bbox_inches="tight")
+                    scratch.write_text(svg_text(figure), encoding="utf-8")
         if not run.supervised and run.error is None:
             _write_json(self.file(run, METRICS), run.metrics, indent=2)
         run = replace(run, checksums=self._checksums(run))

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from monoreg.arguments import check_number
 from monoreg.errors import InputError
 from monoreg.experiments.running.job import Job, build, build_trainer
+from monoreg.experiments.studies.warm_up import warm_up
 from monoreg.training import Task
 from monoreg.training.batches import RowSource
 from monoreg.training.seeding import seeded
@@ -62,6 +63,7 @@ def train_both(
     plan = [(PENALISED, "", check_number("penalty.weight", config.penalty.weight, zero=True))]
     if config.experiment.control:
         plan.append((CONTROL, "control/", 0.0))
+    warm_up(config)
     trained = {}
     for number, (name, prefix, weight) in enumerate(plan):
         start, fitted = time.perf_counter(), []

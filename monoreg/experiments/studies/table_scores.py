@@ -1,63 +1,88 @@
-"""The scores of an estimator on a table's rows, by its loss."""
+"""Scoring predictions on a table's rows, by its loss and with its weights."""
 
 from typing import Any
 
 import numpy as np
-from sklearn import metrics
+import pandas as pd
 
+from monoreg.arguments import check_choice, check_number
+from monoreg.data.splits import SPLITS
 from monoreg.data.table import Table
-from monoreg.models.explain.outputs import read_quietly
-from monoreg.models.fitting.objectives import Tweedie
+from monoreg.models import MonotoneRegressor
+from monoreg.models.fitting.fitted import FittedModel, checked_target
+from monoreg.models.fitting.inputs import target_values
+from monoreg.models.fitting.objectives import REGRESSION
+from monoreg.reporting.metrics import class_scores, value_scores
+from monoreg.schema.cells import as_labels, as_numbers
 
 
-def scores(estimator: Any, table: Table, split: str) -> dict[str, float]:
-    """Weighted scores by name, the headline first."""
-    (x, y), fitted = table.xy(split), estimator.fitted_
-    codes, weights = read_quietly(fitted, x), table.weights(split)
-    weight = np.ones(len(x)) if weights is None else weights.to_numpy(float)
-    # A model may go on to train on the validation rows. This is from before it does.
-    response = estimator.validation_response_ if split == "validation" else fitted.response(codes)
-    target = fitted.read_target(y)
-    if table.task == "classification":
-        found = _of_classes(target, response.reshape(len(x), -1), weight)
-    else:
-        found = _of_values(fitted.objective, target, response, weight, fitted.exposures(codes))
-    return {name: float(value) for name, value in found.items()}
+class TableScorer:
+    """Reads the targets of every split at once, so that a wrong one is named before training."""
 
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        target = pd.concat(table.xy(split)[1] for split in SPLITS)
+        self.settings: dict[str, Any] = {}
+        if table.task == "regression":
+            self.settings = MonotoneRegressor(**table.estimator_arguments()).get_params()
+            loss = REGRESSION[check_choice("loss", self.settings["loss"], REGRESSION)]
+            for level in np.ravel(self.settings["quantile"]).tolist():
+                check_number("quantile", level, below=1)
+            check_number("power", self.settings["power"])
+            checked_target(target.sort_index(), None, loss)  # names the first wrong row of the file
+            values = checked_target(target, None, loss)
+        elif table.classes is not None:
+            target_values(target.sort_index(), list(table.classes))
+            values = target_values(target, list(table.classes))
+        else:
+            values = pd.factorize(as_labels(target), use_na_sentinel=False)[0]
+        ends = np.cumsum([len(getattr(table, split)) for split in SPLITS])
+        self.targets = dict(zip(SPLITS, np.split(values, ends[:-1]), strict=True))
 
-def _of_classes(target: np.ndarray, reaching: np.ndarray, weight: np.ndarray) -> dict[str, Any]:
-    """`reaching` holds P(class >= k) for each class but the first."""
-    chances = -np.diff(reaching, prepend=1, append=0)
-    own = chances[np.arange(len(target)), target.astype(int)]
-    found = {
-        "accuracy": np.average(chances.argmax(axis=1) == target, weights=weight),
-        "log loss": np.average(-np.log(own.clip(np.finfo(float).eps)), weights=weight),
-    }
-    if reaching.shape[1] == 1 and 0 < target.mean() < 1:
-        found["AUC"] = metrics.roc_auc_score(target, reaching[:, 0], sample_weight=weight)
-    return found
+    def of_response(
+        self, fitted: FittedModel, response: np.ndarray, split: str
+    ) -> dict[str, float]:
+        """The scores of an estimator's `response` for the rows of a split."""
+        if self.table.task == "regression":
+            return self._of_values(response, split)
+        reaching = response.reshape(len(response), -1)  # P(class >= k), for each but the first
+        probabilities = -np.diff(reaching, prepend=1, append=0)
+        labels = fitted.read_target(self.table.xy(split)[1])
+        return class_scores(labels, probabilities, self._weights(split))
 
+    def of_constant(self, split: str) -> dict[str, float]:
+        """The scores of the training rows' class shares, quantiles, or mean for each exposure."""
+        y, weight, rows = self.targets["train"], self._weights("train"), len(self.targets[split])
+        if self.table.task == "classification":
+            count = 1 + max(int(labels.max()) for labels in self.targets.values())
+            shares = np.bincount(y.astype(int), weight, minlength=count) / weight.sum()
+            probabilities = np.tile(shares, (rows, 1))
+            return class_scores(self.targets[split], probabilities, self._weights(split))
+        loss = self.settings["loss"]
+        if loss in ("absolute", "quantile"):
+            level = 0.5 if loss == "absolute" else self.settings["quantile"]
+            quantiles = np.quantile(y, level, weights=weight, method="inverted_cdf")
+            return self._of_values(np.broadcast_to(quantiles, (rows, *quantiles.shape)), split)
+        rate = (weight @ y) / (weight @ self._exposures("train"))
+        return self._of_values(rate * self._exposures(split), split)
 
-def _of_values(
-    objective: Any, y: np.ndarray, response: np.ndarray, weight: np.ndarray, exposure: np.ndarray
-) -> dict[str, Any]:
-    if objective.name in ("quantile", "quantiles"):
-        errors, levels = y[:, None] - response.reshape(len(y), -1), np.array(objective.quantiles)
-        covered = np.average(errors <= 0, axis=0, weights=weight)
-        pinball = np.average((errors * (levels - (errors < 0))).mean(axis=1), weights=weight)
-        coverage = zip(levels, covered, strict=True)
-        return {"pinball": pinball} | {f"coverage of {level:g}": share for level, share in coverage}
-    rmse = metrics.root_mean_squared_error(y, response, sample_weight=weight)
-    absolute = metrics.mean_absolute_error(y, response, sample_weight=weight)
-    if isinstance(objective, Tweedie):
-        deviance = metrics.mean_tweedie_deviance(
-            y / exposure,
-            response / exposure,
-            sample_weight=weight * exposure,
-            power=objective.power,
+    def _of_values(self, prediction: np.ndarray, split: str) -> dict[str, float]:
+        return value_scores(
+            self.targets[split],
+            prediction,
+            self._weights(split),
+            loss=self.settings["loss"],
+            quantiles=np.ravel(self.settings["quantile"]).tolist(),
+            power=self.settings["power"],
+            exposure=self._exposures(split),
         )
-        ratio = (weight @ y) / (weight @ response)
-        return {"deviance": deviance, "actual / expected": ratio, "rmse": rmse}
-    if objective.name == "absolute":
-        return {"mae": absolute, "rmse": rmse}
-    return {"rmse": rmse, "mean absolute error": absolute}
+
+    def _weights(self, split: str) -> np.ndarray:
+        return self._column_or_ones(self.table.weight, split)
+
+    def _exposures(self, split: str) -> np.ndarray:
+        return self._column_or_ones(self.table.exposure, split)
+
+    def _column_or_ones(self, name: str | None, split: str) -> np.ndarray:
+        rows = getattr(self.table, split)
+        return np.ones(len(rows)) if name is None else as_numbers(rows[name])

@@ -1,7 +1,8 @@
-"""The experiment on a table: fit one estimator, score it, and measure and audit its slopes."""
+"""The supervised study on a table, where the model is one of our estimators."""
 
-import time
 import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,70 +15,182 @@ from omegaconf import DictConfig
 from torch import nn
 
 from monoreg import audit, violation_rates
-from monoreg.arguments import check_choice
 from monoreg.checks.rates import Rate
 from monoreg.checks.verdict import Audit
+from monoreg.data.io.own import FileTable
 from monoreg.data.table import Table
 from monoreg.errors import InputError
-from monoreg.experiments.running.job import Job, Outcome, build, build_trainer
-from monoreg.experiments.studies.table_scores import scores
-from monoreg.models import MonotoneClassifier, MonotoneRegressor, write_report
+from monoreg.experiments.running.job import Job, build, build_trainer, plain
+from monoreg.experiments.running.provenance import named_code
+from monoreg.experiments.studies.backbones import WithBackbone
+from monoreg.experiments.studies.table_scores import TableScorer
+from monoreg.models import (
+    Blend,
+    BoostedTrees,
+    MonotoneClassifier,
+    MonotoneRegressor,
+    SteeredEnsemble,
+    write_report,
+)
+from monoreg.models.estimators.base import MonotoneEstimator
+from monoreg.models.estimators.diagnostics import warn_of_leaks
 from monoreg.models.explain.curves import Curve, response_curves
 from monoreg.models.explain.outputs import choose_output, read_quietly, subject
 from monoreg.models.explain.plots import plot_calibration, plot_importance
-from monoreg.models.fitting.fitted import FittedModel, checked_target
-from monoreg.models.fitting.inputs import target_values
-from monoreg.models.fitting.objectives import REGRESSION
+from monoreg.models.fitting.dispatch import learner_of
+from monoreg.models.fitting.fitted import FittedModel
+from monoreg.models.fitting.learner import Learner
+from monoreg.repairing.result import Repair
+from monoreg.spec.claims import AnyConstraints
 
 MOST_CURVES, _CURVE_ROWS = 12, 4
-_SWEPT_ROWS = 1000
+_RANDOM_POINTS = 10_000  # as in Monteiro et al. (2022)
+_SWEPT_POINTS = 1000  # Trees have no slope, so each point costs a sweep along each feature.
+_GRID_ROWS = 10_000  # enough to place a curve's points at the column's quantiles
+_REHEARSAL_ROWS = 200
+_DAYS_A_YEAR = 365.2425
 
 
-def run(job: Job) -> Outcome:
-    """Train on the training rows, pick the checkpoint on validation, and score the test rows."""
-    config, table = job.config, job.data
-    if not isinstance(table, Table):
-        raise InputError("This data is not a table. Choose the experiment that goes with it.")
-    _check_target(table)
-    estimator = _estimator(job)
-    start = time.perf_counter()
-    estimator.fit(
-        *table.xy("train"),
-        **table.fit_arguments(),
-        log=job.log,
-        checkpoint=job.folder / "checkpoint.pt",
-    )
-    seconds = time.perf_counter() - start
-    fitted = estimator.fitted_
-    fitted.reading = getattr(table, "reading", None)
-    train, test = table.xy("train")[0], table.xy("test")[0]
-    scored = {split: scores(estimator, table, split) for split in ("validation", "test")}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # a split is bound to leave rare levels unseen
-        rates = _rates(estimator, train=train, test=test)
-    verdict = audit(estimator, data=train, budget=config.experiment.audit_seconds)
-    metric = next(iter(scored["test"]))
-    figures = {
-        "metric": metric,
-        **{split: scored[split][metric] for split in scored},
-        **{f"rho_{where}": rate.value for where, rate in rates.items()},
-        "status": verdict.status,
-        "parameters": estimator.n_parameters_,
-        "seconds": seconds,
-        "audit_seconds": verdict.seconds,
-        "best_step": estimator.best_step_,
-    }
-    details = {
-        "scores": scored,
-        "verdict": str(verdict),
-        "subject": subject(fitted, choose_output(fitted)),
-        "worst": [
-            {"text": each.sentence(verdict.subject), "drop": each.drop}
-            for each in verdict.counterexamples[:1]
-        ],
-        **_curves(fitted, train, test),
-    }
-    return Outcome(scored["validation"][metric], figures, estimator, {}, details, verdict)
+class TableProblem:
+    """The supervised study's view of a `Table`."""
+
+    def __init__(self, config: DictConfig, table: Table) -> None:
+        self.config, self.table, self.scorer = config, table, TableScorer(table)
+
+    def constant_scores(self, split: str) -> dict[str, float]:
+        return self.scorer.of_constant(split)
+
+    def check(self) -> None:
+        estimator, learner = self._estimator(), self.learner
+        if not learner.takes_penalty and (estimator.penalty or self.config.get("repair")):
+            raise InputError(
+                f"{learner.__name__} is monotone as it is built, and takes no penalty or repair. "
+                "Leave that out, or choose another model."
+            )
+        if learner in (SteeredEnsemble, Blend) and estimator.trainer.optimizer is not None:
+            raise InputError(
+                f"{learner.__name__} brings its own optimiser. Leave trainer.optimizer out."
+            )
+        if self.config.get("backbone"):
+            self._fit_briefly(self.table.train)  # The inputs' width depends on every row.
+
+    def rehearse(self) -> None:
+        parts = [self.config.model, self.config.penalty]
+        named = [name for part in parts for name in named_code(plain(part))]
+        # The user's own parts are not called more than they expect.
+        if not self.config.get("backbone") and all(name.startswith("monoreg.") for name in named):
+            train = self.table.train
+            self._fit_briefly(train.sample(min(len(train), _REHEARSAL_ROWS), random_state=0))
+
+    def fit(self, job: Job) -> "TrainedEstimator":
+        table = self.table
+        estimator = self._estimator().fit(
+            *table.xy("train"),
+            **table.fit_arguments(),
+            log=job.log,
+            checkpoint=job.folder / "checkpoint.pt",
+        )
+        fitted, best_step = estimator.fitted_, estimator.best_step_
+        if isinstance(table, FileTable):  # The model keeps the file's units and order of dates.
+            encoding = fitted.encoding.as_read_from(table.schema)
+            estimator.set_fitted(replace(fitted, encoding=encoding))
+        warn_of_leaks(estimator.fitted_, *table.xy("train"))
+        return TrainedEstimator(self, estimator, best_step)
+
+    @property
+    def learner(self) -> type[Learner]:
+        return learner_of(self._model())[0]
+
+    def _model(self) -> Any:
+        return (
+            WithBackbone(self.config) if self.config.get("backbone") else build(self.config.model)
+        )
+
+    def _estimator(self) -> Any:
+        config, table = self.config, self.table
+        options = {"model": self._model(), "trainer": build_trainer(config)}
+        if config.penalty:
+            options["penalty"] = build(config.penalty, without=("weight",))
+            options["penalty_weight"] = config.penalty.get("weight", "auto")
+        kind = MonotoneClassifier if table.task == "classification" else MonotoneRegressor
+        return kind(**table.estimator_arguments(), **options, random_state=config.seed)
+
+    def _fit_briefly(self, rows: pd.DataFrame) -> None:
+        estimator = self._estimator()
+        estimator.trainer = replace(estimator.trainer, max_steps=1, progress=False)
+        brief = replace(self.table, train=rows, validation=rows.head(_REHEARSAL_ROWS))
+        with warnings.catch_warnings(action="ignore"):
+            estimator.fit(*brief.xy("train"), **brief.fit_arguments())
+
+
+@dataclass
+class TrainedEstimator:
+    """An estimator that was fitted to a table."""
+
+    problem: TableProblem
+    model: MonotoneEstimator
+    best_step: int | None
+
+    @property
+    def n_parameters(self) -> int:
+        return self.model.n_parameters_
+
+    def repair(self, repair: Callable[..., Repair]) -> Repair:
+        estimator = self.model
+        data = estimator.encode(self._x("train"))
+        result = repair(estimator.network_, self._constraints(), estimator.domain_, data=data)
+        estimator.network_ = result.model
+        estimator.validation_response_ = self._response("validation")
+        return result
+
+    def scores(self, split: str) -> dict[str, float]:
+        # A model may go on to train on the validation rows. It keeps its response from before.
+        is_held_out = split == "validation"
+        response = self.model.validation_response_ if is_held_out else self._response(split)
+        return self.problem.scorer.of_response(self.model.fitted_, response, split)
+
+    def rates(self) -> dict[str, Rate]:
+        estimator, network, points = self.model, self.model.network_, _RANDOM_POINTS
+        frames = {split: self._x(split) for split in ("train", "test")}
+        if self.problem.learner in (BoostedTrees, Blend):
+            if isinstance(network, nn.Module):  # its gradient would leave out the trees
+                network = partial(_outputs, estimator.fitted_)
+            frames = {split: _sample(x, _SWEPT_POINTS) for split, x in frames.items()}
+            points = _SWEPT_POINTS
+        with warnings.catch_warnings(action="ignore"):  # a split is bound to have unseen levels
+            rows = {split: estimator.encode(x) for split, x in frames.items()}
+            return violation_rates(
+                network, self._constraints(), estimator.domain_, n=points, **rows
+            )
+
+    def audit(self, budget: float) -> Audit:
+        return audit(self.model, data=self._x("train"), budget=budget)
+
+    def curves(self) -> dict[str, Any]:
+        """The responses of a few test rows along the constrained columns that the report draws."""
+        fitted = self.model.fitted_
+        encoders = fitted.encoding.encoders
+        constrained = [place for place, each in enumerate(encoders) if each.direction or each.shape]
+        rows = read_quietly(fitted, _sample(self._x("test"), _CURVE_ROWS))
+        seen = read_quietly(fitted, _sample(self._x("train"), _GRID_ROWS))
+        curves = response_curves(fitted, rows, constrained[:MOST_CURVES], seen)
+        ordinary = [curve.without_special() for curve in curves]
+        return {
+            "subject": subject(fitted, choose_output(fitted)),
+            "curves": [_as_json(curve) for curve in ordinary if len(curve.grid)],
+            "not_drawn": [encoders[place].name for place in constrained[MOST_CURVES:]],
+        }
+
+    def _x(self, split: str) -> pd.DataFrame:
+        return self.problem.table.xy(split)[0]
+
+    def _response(self, split: str) -> np.ndarray:
+        fitted = self.model.fitted_
+        return fitted.response(read_quietly(fitted, self._x(split)))
+
+    def _constraints(self) -> AnyConstraints:
+        outputs, constraints = self.model.fitted_.objective.width, self.model.constraints_
+        return constraints if outputs == 1 else dict.fromkeys(range(outputs), constraints)
 
 
 def review(estimator: Any, table: Table) -> dict[str, Figure]:
@@ -114,67 +227,21 @@ def write_validation(
     )
 
 
-def _check_target(table: Table) -> None:
-    """Name the first wrong target of any split now, and not a test row's after training."""
-    target = pd.concat(table.xy(split)[1] for split in ("train", "validation", "test")).sort_index()
-    if table.classes is not None:
-        target_values(target, list(table.classes))
-    elif table.loss is not None:
-        checked_target(target, None, REGRESSION[check_choice("loss", table.loss, REGRESSION)])
-
-
-def _estimator(job: Job) -> Any:
-    config, table = job.config, job.data
-    options = {"model": build(config.model), "trainer": build_trainer(config)}
-    if config.penalty:
-        options["penalty"] = build(config.penalty, without=("weight",))
-        options["penalty_weight"] = config.penalty.get("weight", "auto")
-    kind = MonotoneClassifier if table.task == "classification" else MonotoneRegressor
-    return kind(**table.estimator_arguments(), **options, random_state=config.seed)
-
-
-def _rates(estimator: Any, **frames: pd.DataFrame) -> dict[str, Rate]:
-    """Trees need a whole sweep at each point, so they get a sample of each set."""
-    fitted, constraints = estimator.fitted_, estimator.constraints_
-    network, n = fitted.predictor, 10_000
-    if fitted.objective.width > 1:
-        constraints = dict.fromkeys(range(fitted.objective.width), constraints)
-    if not _differentiable(network):
-        network = partial(_outputs, fitted) if isinstance(network, nn.Module) else network
-        frames = {k: x.sample(min(len(x), _SWEPT_ROWS), random_state=0) for k, x in frames.items()}
-        n = _SWEPT_ROWS
-    rows = {where: estimator.encode(x) for where, x in frames.items()}
-    return violation_rates(network, constraints, estimator.domain_, n=n, **rows)
+def _sample(rows: pd.DataFrame, most: int) -> pd.DataFrame:
+    return rows.sample(min(most, len(rows)), random_state=0)
 
 
 def _outputs(fitted: FittedModel, inputs: pd.DataFrame) -> torch.Tensor:
     return fitted.outputs_of(torch.tensor(inputs.to_numpy(np.float32)))
 
 
-def _differentiable(network: Any) -> bool:
-    members = getattr(network, "members", None)
-    parts = members if isinstance(members, list) else []
-    return isinstance(network, nn.Module) and all(map(_differentiable, parts))
-
-
-def _curves(fitted: FittedModel, train: pd.DataFrame, test: pd.DataFrame) -> dict[str, Any]:
-    """The responses of a few test rows along the constrained features that the report draws."""
-    columns = fitted.encoding.columns
-    constrained = [place for place, each in enumerate(columns) if each.direction or each.shape]
-    rows, seen = (
-        read_quietly(fitted, x.sample(min(count, len(x)), random_state=0))
-        for x, count in ((test, _CURVE_ROWS), (train, 10 * _SWEPT_ROWS))
-    )
-    curves = response_curves(fitted, rows, constrained[:MOST_CURVES], seen)
-    ordinary = [curve.without_special() for curve in curves]
-    return {
-        "curves": [_as_json(curve) for curve in ordinary if len(curve.grid)],
-        "not_drawn": [columns[place].name for place in constrained[MOST_CURVES:]],
-    }
-
-
 def _as_json(curve: Curve) -> dict[str, Any]:
-    column, grid = curve.column, curve.grid
-    x = 1970 + grid / 365.2425 if column.kind == "date" else np.asarray(curve.values)
-    found = {"feature": column.name, "direction": column.direction, "x": x.tolist()}
-    return found | {"shape": column.shape, "y": curve.responses.tolist()}
+    encoder = curve.encoder
+    x = 1970 + curve.grid / _DAYS_A_YEAR if encoder.column.kind == "date" else curve.values
+    return {
+        "feature": encoder.name,
+        "direction": encoder.direction,
+        "shape": encoder.shape,
+        "x": x.tolist(),
+        "y": curve.responses.tolist(),
+    }

@@ -10,9 +10,20 @@ from typing import Any
 from monoreg.experiments.storing.record import checksum
 
 _NEW_TRAINER_KEYS = {"optimizer": None, "precision": "float32"}
-# These models took the values below for "choose for me".
-_SELF_SIZING_MODELS = ("monoreg.models.SteeredEnsemble", "monoreg.models.Blend")
-_MEANT_AUTO = {"epochs": 400, "batch_size": 128, "lr": 0.02, "weight_decay": 0.2}
+# For these models, the values that stood where "auto" does today.
+_DEFAULT_MODELS_TRAINER = {"epochs": 400, "batch_size": 128, "lr": 0.02, "weight_decay": 0.2}
+_NOW_AUTO: dict[str, tuple[str, dict[str, Any]]] = {
+    "monoreg.models.SteeredEnsemble": ("trainer", _DEFAULT_MODELS_TRAINER),
+    "monoreg.models.Blend": ("trainer", _DEFAULT_MODELS_TRAINER),
+    "monoreg.models.BoostedTrees": ("model", {"learning_rate": 0.05}),
+}
+_NOW_AUTO_IN_METHOD_DLN = {"epochs": 20, "batch_size": 256, "lr": 0.015}
+_RENAMED_SCORES = {
+    "log loss": "log_loss",
+    "AUC": "auc",
+    "mean absolute error": "mae",
+    "actual / expected": "actual_over_expected",
+}
 
 _COPIES = ("model.safetensors", "metrics.json", "validation.html")
 _RESULTS_HEADER = "data,method,seed,metric,validation,test,rho_random,rho_train,rho_test,status,"
@@ -35,7 +46,20 @@ def to_format_3(record: dict[str, Any], folder: Path) -> dict[str, Any]:
     record["figures"] = {text: f"figure{i}.png" for i, text in enumerate(record["figures"])}
     config = record["config"]
     config["trainer"] = _NEW_TRAINER_KEYS | config["trainer"]
+    section, earlier = _NOW_AUTO.get(config["model"].get("_target_"), ("trainer", {}))
+    if record["labels"]["method"] == "dln":  # It used a given value as given, even then.
+        given = {line.lstrip("+").partition("=")[0] for line in record["overrides"]}
+        earlier = {k: v for k, v in _NOW_AUTO_IN_METHOD_DLN.items() if f"trainer.{k}" not in given}
+    config[section] |= {key: "auto" for key in earlier if config[section].get(key) == earlier[key]}
+    if config["experiment"]["run"] == "monoreg.experiments.studies.tabular.run":
+        config["experiment"]["run"] = "monoreg.experiments.studies.supervised.run"
+    for split, scores in record["details"].get("scores", {}).items():
+        record["details"]["scores"][split] = {_score_name(old): scores[old] for old in scores}
     return record
+
+
+def _score_name(old: str) -> str:
+    return _RENAMED_SCORES.get(old, old.replace("coverage of ", "coverage_"))
 
 
 def unlisted_files(root: Path) -> list[str]:

@@ -1,0 +1,70 @@
+"""Calling the user's loss or metric with an output of the shape that it was written for.
+
+With targets of shape (rows,), one function subtracts them from the output, and another from
+`output[:, 0]`. Given the other's shape, the first would silently compare every row with every
+other. So the shape is settled once, on a few rows.
+"""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from monoreg.errors import InputError
+
+_TRIAL_ROWS = 37  # A prime that is unlikely to be the size of any other axis.
+
+
+class UserFunction:
+    """`function(output, y)` as a function of (rows, outputs), with a mean for its result.
+
+    Args:
+        what: The function as a message names it.
+        y: Targets to try it on.
+    """
+
+    def __init__(
+        self, what: str, function: Callable[[Tensor, Tensor], Any], outputs: int, y: Tensor
+    ) -> None:
+        self.function = function
+        shapes = [tuple(y.shape[1:]), (outputs,)] if y[0].numel() == outputs else [(outputs,)]
+        # Rows from the least target to the greatest, so that a loss of classes meets them all.
+        order = y.reshape(len(y), -1)[:, 0].double().argsort()
+        trial_y = y[order[torch.linspace(0, len(y) - 1, _TRIAL_ROWS).long()]]
+        trial_output = torch.linspace(0.1, 0.9, _TRIAL_ROWS * outputs).view(_TRIAL_ROWS, outputs)
+        crosses_rows, failure = {}, None
+        for self.row_shape in shapes:
+            try:
+                with _WatchForCrossedRows() as watch, warnings.catch_warnings(action="ignore"):
+                    self(trial_output, trial_y)
+            except Exception as error:
+                failure = error
+            else:
+                crosses_rows[self.row_shape] = watch.seen
+        if not crosses_rows:
+            raise InputError(
+                f"{what} fails on an output of shape {tuple(trial_output.shape)} and y of shape "
+                f"{tuple(trial_y.shape)}: {type(failure).__name__}: {failure}. It must take "
+                "(output, y). If it needs another number of outputs, give Splits(outputs=...)."
+            ) from failure
+        # A ranking loss crosses rows in either shape, and gets the first.
+        self.row_shape = min(crosses_rows, key=crosses_rows.__getitem__)
+
+    def __call__(self, output: Tensor, y: Tensor) -> Tensor:
+        value = torch.as_tensor(self.function(output.reshape(len(output), *self.row_shape), y))
+        return value.mean() if value.is_floating_point() else value.float().mean()
+
+
+class _WatchForCrossedRows(TorchFunctionMode):
+    """Notes whether any tensor gets two axes of rows."""
+
+    seen = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) and result.shape.count(_TRIAL_ROWS) > 1:
+            self.seen = True
+        return result
