@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from monoreg.arguments import check_integer, check_number
-from monoreg.constrained.format_2 import upgrade_ensemble_state
+from monoreg.constrained.format_2 import fit_to_state, upgrade_ensemble_state
+from monoreg.constrained.head import replace_with_zeros
 from monoreg.constrained.terms import Term, guarantee_of, terms_for
 from monoreg.models.assembled import Assembled
 from monoreg.models.fitting.learner import FitContext, FitResult, Learner
@@ -109,15 +110,18 @@ class SteeredEnsemble(Assembled, Learner):
         dropout, shrinkage = model.architecture["dropout"], model.architecture["shrinkage"]
         best_step, folds = train_members(model.networks, context, sample, dropout, shrinkage)
 
-        validation_folds = folds.fold[len(context.train.y) :]
-        of_validation = None
+        training_folds, validation_folds = folds.fold.tensor_split([len(context.train.y)])
+        of_validation = of_training = None
         if len(validation_folds):  # The validation rows were pooled with the rest.
             x = context.validation.x
             of_validation = out_of_fold_outputs(model.networks, x, validation_folds)
+        if context.objective.quantiles and folds.held_out is not None:
+            of_training = out_of_fold_outputs(model.networks, context.train.x, training_folds)
         return FitResult(
             model.eval(),
             held_out_outputs=of_validation,
             best_step=best_step,
+            out_of_fold_outputs=of_training,
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -176,4 +180,10 @@ def _layout(context: FitContext, sample: Tensor) -> FeatureLayout:
 
 
 def _prepare_state(model: SteeredEnsemble, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Before `load_state_dict`, upgrade a state of format 2 and make room for its wider head."""
     upgrade_ensemble_state(state, prefix)
+    networks = model.networks
+    fit_to_state(networks.head, state.get(prefix + "networks.head.weight"))
+    outputs = networks.head.steering_width
+    replace_with_zeros(networks.steering.weight, networks.members, outputs, networks.width)
+    replace_with_zeros(networks.steering.bias, networks.members, outputs, 1)

@@ -165,6 +165,62 @@ def test_a_backbone_of_several_members_gives_an_output_for_each():
     assert model(x[:0]).shape == (0, 3, 2)
 
 
+def test_each_position_of_several_batch_axes_is_a_row():
+    model, x = Constrained(backbone(), Constraints([0]), BOX, width=8, outputs=2), BOX.uniform(24)
+    assert torch.equal(model(x.view(2, 3, 4, 4)), model(x).view(2, 3, 4, 2))
+    (model, x), shift = shop_model(), torch.rand(50, 8)
+    episodes = {key: value.unflatten(0, (5, 10)) for key, value in x.items()}
+    found = model(episodes, shift=shift.view(5, 10, 8))
+    assert torch.equal(found, model(x, shift=shift).view(5, 10, 1))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("cast_whole", [False, True])
+def test_a_half_precision_backbone_leaves_the_head_its_precision(dtype, cast_whole):
+    box, net = Domain([1e5, 0, 0, 0], [2e5, 1, 1, 1]), backbone()
+    net[0].weight.data[:, 0] = 0
+    if dtype == torch.float16:  # The backbone's own input must not overflow.
+        box = Domain([1000, 0, 0, 0], [1002, 1, 1, 1])
+    model = Constrained(net if cast_whole else net.to(dtype), Constraints([0]), box, width=8)
+    if cast_whole:
+        nn.Sequential(model).to(dtype)
+    x = box.uniform(1).repeat(99, 1)
+    x[:, 0] = torch.linspace(box.low[0], box.high[0], 99)
+    y = model(x)
+    y.sum().backward()
+    assert (y.dtype, net[0].weight.grad.dtype) == (torch.float32, dtype)
+    assert (y.diff(dim=0) > 0).all()
+    assert model(x.to(dtype)).isfinite().all()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+def test_quantising_every_linear_layer_leaves_the_head_alone():
+    quantization = pytest.importorskip("torch.ao.quantization")
+    model, x = Constrained(backbone(), Constraints([0]), BOX, width=8).eval(), BOX.uniform(50)
+    quantised = quantization.quantize_dynamic(model)
+    assert not list(quantised.backbone.parameters())
+    torch.testing.assert_close(quantised(x), model(x), atol=0.1, rtol=0)
+    assert (quantised(x + torch.tensor([0.1, 0, 0, 0])) >= quantised(x)).all()
+
+
+def test_training_and_scoring_give_the_same_bits():
+    model, x = (
+        scrambled(Constrained(backbone(), Constraints([0], [1]), BOX, width=8)),
+        BOX.uniform(99),
+    )
+    with torch.no_grad():
+        scored = model(x)
+    assert torch.equal(model(x), scored)
+
+
+def test_a_state_dict_of_another_size_is_refused():
+    small, large = (
+        Constrained(backbone(), Constraints([0]), BOX, width=8, hidden=h) for h in (4, 6)
+    )
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        small.load_state_dict(large.state_dict())
+
+
 def test_a_state_dict_fits_a_model_built_without_data():
     x, wanted = BOX.uniform(99).round(), Constraints([0], valley=[2], convex=[1])
     saved = scrambled(Constrained(backbone(), wanted, BOX, width=8, data=x))
@@ -193,7 +249,6 @@ def test_under_autocast_the_head_keeps_full_precision():
 @pytest.mark.parametrize(
     ("constraints", "message"),
     [
-        (Constraints([0], slopes={0: (0, 1)}), "Constrained cannot keep `slopes`"),
         (Constraints([0, 1], dominates=[(0, 1)]), "cannot keep `dominates`"),
         (Constraints(complements=[(0, 1)]), "cannot keep `complements`"),
         (Constraints([0], where={1: (0, None)}), "cannot keep `where`"),

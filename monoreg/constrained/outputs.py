@@ -1,0 +1,189 @@
+"""Turns the constrained columns and the steering into outputs, within bounds and anchors."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from monoreg.constrained.basis import Basis
+from monoreg.constrained.head import Head
+from monoreg.constrained.placement import padded_keypoints, place_pieces
+from monoreg.constrained.plan import OutputPlan
+from monoreg.constrained.precision import FullPrecision
+from monoreg.constrained.sloped import SlopedBasis, SlopedHead
+from monoreg.constrained.smoothing import inverse_of_smooth_clamp, smooth_clamp, smooth_relu
+from monoreg.constrained.terms import Term, free_terms
+
+# The softness of the clamp to the bounds is steered between these multiples of the output's unit.
+# A hard clamp would pass no gradient to a row that lies beyond a bound.
+_LEAST_SOFTNESS, _MOST_SOFTNESS = 1e-3, 2.0
+_UNITS_BETWEEN_BOUNDS = 4  # as for a sigmoid, whose slope at its middle is a quarter
+
+
+class HeadOptions(NamedTuple):
+    """The arguments of `Constrained` that shape its heads."""
+
+    hidden: int
+    keypoints: int
+    smooth: bool
+    linear_tails: bool
+
+
+class OutputGroup(FullPrecision):
+    """The outputs that share an `OutputPlan`: (columns, rows) and steering -> (outputs, rows).
+
+    Without anchors, the output is that of one head. With an anchor at `t = a`, it is
+
+        value + (head(t) - head(a)) * (a positive factor, from a head over the other columns)
+
+    and each further anchor adds a factor of the first kind. A smooth clamp then keeps the bounds.
+
+    Args:
+        columns: All the domain's columns that the backbone does not see. The outputs are free
+            along those that `plan` does not name.
+        sample: Rows of these columns, which place the keypoints.
+    """
+
+    def __init__(
+        self, plan: OutputPlan, columns: Sequence[int], sample: np.ndarray, options: HeadOptions
+    ) -> None:
+        super().__init__()
+        self.plan, self.columns = plan, tuple(columns)
+        self.is_clamped = any(map(math.isfinite, plan.clamp))
+        is_plain = plan.is_plain and not (options.smooth or options.linear_tails)
+        heads: list[Head] = []
+        for terms in self._terms_of_heads():
+            if is_plain:
+                heads.append(self._plain_head(terms, sample, options))
+            else:
+                unit = 1.0 if heads else self._unit(terms, sample)  # Later heads are factors.
+                heads.append(self._sloped_head(terms, sample, options, unit))
+        self.heads: Sequence[Head] = nn.ModuleList(heads)  # type: ignore[assignment]
+
+    @property
+    def steering_width(self) -> int:
+        """The numbers that steer one row: those of each head, and the softness of the clamp."""
+        of_clamp = self.plan.outputs if self.is_clamped else 0
+        return sum(head.steering_width for head in self.heads) + of_clamp
+
+    def forward(self, x: Tensor, steering: Tensor) -> Tensor:
+        plan = self.plan
+        if not (plan.anchors or self.is_clamped):
+            return self.heads[0].from_columns(x, steering)
+        widths = [head.steering_width for head in self.heads]
+        *of_heads, of_clamp = steering.split([*widths, self.steering_width - sum(widths)])
+        unit = self.heads[0].get_buffer("unit")
+        softness = unit * (_LEAST_SOFTNESS + _MOST_SOFTNESS * of_clamp.sigmoid())
+        if not plan.anchors:
+            unclamped = _resting_value(*plan.clamp) + self.heads[0].from_columns(x, of_heads[0])
+            return _hard_clamp(smooth_clamp(unclamped, *plan.clamp, softness), *plan.bounds)
+
+        x, is_at_anchor = self._held_at_anchors(x)
+        change = self._change_from_anchors(x, of_heads)
+        if self.is_clamped:
+            start = inverse_of_smooth_clamp(plan.anchored_value, *plan.clamp, softness)
+            outputs = smooth_clamp(start + change, *plan.clamp, softness)
+        else:
+            outputs = plan.anchored_value + change
+        # Rounding must not move the anchored value. The slope there, such as a hazard, is kept.
+        exact = plan.anchored_value + (outputs - outputs.detach())
+        return _hard_clamp(torch.where(is_at_anchor, exact, outputs), *plan.bounds)
+
+    def keeps_plan(self) -> bool:
+        """Whether the present weights and buffers give the outputs all that `plan` says."""
+        return all(head.keeps_shapes() for head in self.heads)
+
+    def _held_at_anchors(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """`x` with nothing beyond an anchor that has a side, and which rows are at an anchor."""
+        is_at_anchor = torch.zeros_like(x[0], dtype=torch.bool)
+        for column, at, side in self.plan.anchors:
+            position = self.columns.index(column)
+            values = x[position]
+            if side:
+                values = torch.where(values < at if side > 0 else values > at, at, values)
+                x = with_row(x, position, values)
+            is_at_anchor = is_at_anchor | (values == at)
+        return x, is_at_anchor
+
+    def _change_from_anchors(self, x: Tensor, steering: Sequence[Tensor]) -> Tensor:
+        """How far the outputs are from the anchored value, before the clamp."""
+        anchors, side, factors = self.plan.anchors, self.plan.anchored_side, []
+        for anchor, head, own in zip(anchors, self.heads, steering, strict=False):
+            anchored = with_row(
+                x, self.columns.index(anchor.column), torch.full_like(x[0], anchor.at)
+            )
+            factors.append(head.from_columns(x, own) - head.from_columns(anchored, own))
+        change = factors[0]
+        for factor in factors[1:]:
+            change = change * (side * factor)
+        if len(self.heads) > len(anchors):
+            change = change * smooth_relu(side * self.heads[-1].from_columns(x, steering[-1]), 1.0)
+        return change
+
+    def _terms_of_heads(self) -> list[list[Term]]:
+        """For each head, its terms, which name their columns by position in `self.columns`."""
+        plan = self.plan
+        shaped = [list(plan.terms)]
+        free = set(self.columns) - {term.column for term in plan.terms}
+        if plan.is_product:
+            shaped = [[t for t in plan.terms if t.column == a.column] for a in plan.anchors]
+            if plan.unanchored_terms:
+                shaped.append(plan.unanchored_terms)
+        positions = {column: position for position, column in enumerate(self.columns)}
+        return [
+            [t._replace(column=positions[t.column]) for t in (*terms, *free_terms(sorted(free)))]
+            for terms in shaped
+        ]
+
+    def _plain_head(self, terms: list[Term], sample: np.ndarray, options: HeadOptions) -> Head:
+        """Its sizes do not depend on the data, so a state dict fits a model built without any."""
+        basis = Basis(terms, [options.keypoints - 1] * len(terms))
+        keypoints = [padded_keypoints(sample[:, term.column], options.keypoints) for term in terms]
+        place_pieces(basis, keypoints, sample)
+        return Head(basis, options.hidden, self.plan.outputs)
+
+    def _sloped_head(
+        self, terms: list[Term], sample: np.ndarray, options: HeadOptions, unit: float
+    ) -> SlopedHead:
+        count, keypoints = max(options.keypoints, 3), []  # Two pieces or more give a total.
+        for term in terms:
+            # The pieces reach to an anchor, and even a constant column gets one.
+            column = self.columns[term.column]
+            anchors = [anchor.at for anchor in self.plan.anchors if anchor.column == column]
+            values = np.append(sample[:, term.column], anchors)
+            if values.min() == values.max():
+                values = np.append(values, values[0] + max(1.0, abs(values[0])))
+            keypoints.append(padded_keypoints(values, count))
+        basis = SlopedBasis(terms, count - 1, options.smooth)
+        basis.place(keypoints, sample, options.linear_tails)
+        return SlopedHead(basis, options.hidden, self.plan.outputs, unit)
+
+    def _unit(self, terms: list[Term], sample: np.ndarray) -> float:
+        """The size of the outputs, as far as the constraints tell it. Otherwise it is 1."""
+        low, high = self.plan.bounds
+        if math.isfinite(high - low):
+            return (high - low) / _UNITS_BETWEEN_BOUNDS
+        limited = [term for term in terms if term.most_slope < math.inf]
+        return max([1.0, *(term.most_slope * sample[:, term.column].std() for term in limited)])
+
+
+def with_row(x: Tensor, position: int, values: Tensor) -> Tensor:
+    """A copy of (columns, rows) `x` in which one column has these `values`."""
+    return torch.cat([x[:position], values[None], x[position + 1 :]])
+
+
+def _resting_value(low: float, high: float) -> float:
+    """Where the outputs start: between two bounds, or else as near to 0 as one bound allows."""
+    return (low + high) / 2 if math.isfinite(high - low) else min(max(0.0, low), high)
+
+
+def _hard_clamp(outputs: Tensor, low: float, high: float) -> Tensor:
+    """Undoes rounding across a bound. An output that is at the bound keeps its gradient."""
+    if math.isfinite(low):
+        outputs = torch.where(outputs < low, low, outputs)
+    if math.isfinite(high):
+        outputs = torch.where(outputs > high, high, outputs)
+    return outputs
