@@ -1,7 +1,7 @@
 """Response curves: the prediction as one column moves and the others stay."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,11 +20,6 @@ class Curve(NamedTuple):
     encoder: ColumnEncoder
     grid: np.ndarray
     responses: np.ndarray
-
-    @property
-    def column(self) -> Any:
-        """The old name of `encoder`."""
-        return self.encoder
 
     @property
     def values(self) -> np.ndarray:

@@ -46,13 +46,7 @@ def learn(model: ModelFactory, context: FitContext) -> FitResult:
         raise InputError(f"A penalty cannot train {learner.__name__}. Leave the penalty out.")
     if context.objective.width > 1 and not learner.multi_output:
         return _learn_each_output(model, context)
-    result: Any = learner.learn(context, **options)
-    if not isinstance(result, FitResult):  # until SteeredEnsemble returns one
-        noted = vars(result)
-        return FitResult(
-            result, noted.pop("validation_outputs", None), noted.pop("best_step", None)
-        )
-    return result
+    return learner.learn(context, **options)
 
 
 def _learn_each_output(model: ModelFactory, context: FitContext) -> FitResult:

@@ -41,9 +41,6 @@ class EncodedRows(NamedTuple):
         return EncodedRows(self.x[mask], self.y[mask], weight.to(self.weight.dtype))
 
 
-Rows = EncodedRows
-
-
 class Predictor(Protocol):
     """A fitted network or tree ensemble, which maps (rows, inputs) to (rows, outputs)."""
 

@@ -86,7 +86,11 @@ class TwoTower(Assembled):
         bottleneck: int = 10,
     ) -> None:
         super().__init__(constraints=constraints, domain=domain, width=width, bottleneck=bottleneck)
-        free = [i for i, sign in enumerate(constraints.directions(domain)) if sign == 0]
+        free = [
+            i
+            for i, sign in enumerate(constraints.directions(domain, keeps=constraints.shapes))
+            if sign == 0
+        ]
         if not free:
             raise InputError("TwoTower needs a free feature for its second tower. Use MLP instead.")
         self.register_buffer("free", torch.tensor(free))

@@ -38,7 +38,9 @@ class MinMaxNetwork(Assembled):
         super().__init__(
             constraints=constraints, domain=domain, groups=groups, group_size=group_size
         )
-        self.planes = _first_layer(constraints, domain, data, groups * group_size)
+        self.planes = _first_layer(
+            type(self).__name__, constraints, domain, data, groups * group_size
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return self.planes(x).unflatten(-1, self.shape).amin(-1).amax(-1, keepdim=True)
@@ -64,7 +66,7 @@ class PositiveMLP(Assembled):
     ) -> None:
         widths = _widths(hidden)
         super().__init__(constraints=constraints, domain=domain, hidden=widths)
-        self.layers = _first_layer(constraints, domain, data, widths[0])
+        self.layers = _first_layer(type(self).__name__, constraints, domain, data, widths[0])
         for inputs, outputs in pairwise([*widths, 1]):
             self.layers.extend([_DampedReLU(), LinearEmbedding(inputs, outputs, 1)])
 
@@ -92,7 +94,7 @@ class MonotoneMLP(Assembled):
     ) -> None:
         widths = _widths(hidden)
         super().__init__(constraints=constraints, domain=domain, hidden=widths)
-        self.layers = _first_layer(constraints, domain, data, widths[0])
+        self.layers = _first_layer(type(self).__name__, constraints, domain, data, widths[0])
         self.layers.extend(_Switch(*pair) for pair in pairwise([*widths, 1]))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -112,10 +114,12 @@ class _Switch(nn.Linear):
         return convex + functional.linear((-x).relu(), self.weight.clamp(max=0))
 
 
-def _first_layer(constraints: Constraints, domain: Domain, data: Any, width: int) -> nn.Sequential:
+def _first_layer(
+    name: str, constraints: Constraints, domain: Domain, data: Any, width: int
+) -> nn.Sequential:
     """Every unit follows the constraints, and may do anything with the free features."""
     rows = None if data is None else domain.rows(data, "the data")
-    embedding = LinearEmbedding(len(domain), width, constraints.directions(domain))
+    embedding = LinearEmbedding(len(domain), width, constraints.directions(domain, model=name))
     return nn.Sequential(Rescale(domain, rows), embedding)
 
 

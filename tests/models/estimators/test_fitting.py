@@ -19,6 +19,7 @@ from monoreg.models import (
     save,
 )
 from monoreg.models.fitting.learner import FitResult, Learner
+from monoreg.models.trees import boosted
 
 FRAME, RISK = loans()
 TREES = partial(BoostedTrees, trials=1)
@@ -50,9 +51,9 @@ def test_a_shape_turns_where_the_columns_own_effect_does(shape, sign, factory, t
     x = pd.DataFrame({"age": age, "record": age + random.normal(0, 15, 1000)})
     y = sign * (abs(age - 35) + 2 * x.record + random.normal(0, 2, 1000))
     model = regressor(model=factory, **{shape: ["age"]}).fit(x, y)
-    assert model.encoding_.columns[0].turn == pytest.approx(35, abs=6)
+    assert model.encoding_.encoders[0].turn == pytest.approx(35, abs=6)
     swept = pd.DataFrame({"age": np.linspace(0, 110, 111), "record": 45})
-    steps, turn = sign * np.diff(model.predict(swept)), int(model.encoding_.columns[0].turn)
+    steps, turn = sign * np.diff(model.predict(swept)), int(model.encoding_.encoders[0].turn)
     assert steps[:turn].max() < 1e-9 and steps[turn + 1 :].min() > -1e-9
     save(model, tmp_path / "model")
     np.testing.assert_array_equal(load(tmp_path / "model").predict(swept), model.predict(swept))
@@ -177,6 +178,21 @@ def test_a_grid_reaches_into_the_model_and_the_trainer():
     for name in ("trainer__lrr", "model__shrinkages"):
         with pytest.raises(InputError, match="Did you mean"):
             MonotoneRegressor().set_params(**{name: 1})
+
+
+def test_a_given_learning_rate_of_the_trees_is_used(monkeypatch):
+    monkeypatch.setattr(boosted, "_MANY_ROWS", 0)
+    model = regressor(model=partial(TREES, learning_rate=0.05)).fit(FRAME, RISK)
+    assert "[learning_rate: 0.05]" in model.network_.booster.model_to_string()
+
+
+@pytest.mark.parametrize("factory", [None, TREES])
+def test_a_missing_flag_of_a_few_rows_is_shrunk(factory):
+    x = pd.DataFrame({"debt": np.random.default_rng(0).random(1000)})
+    y = x.debt.mask(x.index < 11, -1)
+    model = regressor(increasing=["debt"], model=factory).fit(x.mask(y < 0), y)
+    missing, best, median = model.predict(pd.DataFrame({"debt": [np.nan, 0, 0.5]}))
+    assert best < missing < median + 0.05
 
 
 def test_a_penalty_with_no_model_trains_the_lattice_network():

@@ -1,12 +1,22 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from messy_table import CONSTRAINTS, loans, quick
 
 from monoreg.errors import InputError
-from monoreg.models import MonotoneClassifier, MonotoneRegressor
+from monoreg.models import (
+    MLP,
+    AutoLatticeNetwork,
+    Blend,
+    BoostedTrees,
+    MonotoneClassifier,
+    MonotoneRegressor,
+)
 from monoreg.models.explain import contributions as module
 from monoreg.models.fitting.objectives import Squared
+from monoreg.models.fitting.per_output import Combination
 
 FRAME, RISK = loans()
 ROWS = FRAME.head(12)
@@ -49,6 +59,32 @@ def test_a_constrained_columns_contribution_is_monotone(model, name):
     own = model.explain(swept)[name].to_numpy().reshape(-1, 4)
     assert np.diff(own, axis=0).min() > -1e-12
     assert (own[-1] > own[0]).all()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"model": AutoLatticeNetwork},
+        {"model": MLP, "loss": "quantile", "quantile": [0.2, 0.8]},
+        {"model": partial(Blend, members=[MLP, partial(BoostedTrees, trials=1)])},
+    ],
+)
+def test_running_sums_equal_scoring_each_point_without_calling_the_network(options):
+    model = fit(MonotoneRegressor, RISK[:300] + 3 * (FRAME.debt[:300] > 30), FRAME[:300], **options)
+    network, scored_rows = model.network_, []
+    for each in network.networks if isinstance(network, Combination) else [network]:
+        each.register_forward_hook(lambda _, inputs, __: scored_rows.append(len(inputs[0])))
+    quick_values = model.explain(ROWS)
+    assert sum(scored_rows) < ROWS.size
+    model.network_ = lambda inputs: network(inputs.double())
+    np.testing.assert_allclose(quick_values, model.explain(ROWS), atol=1e-9)
+
+
+def test_a_network_that_has_been_changed_is_explained_as_it_scores():
+    model = fit(MonotoneRegressor, RISK)
+    model.network_.register_forward_hook(lambda _, __, output: output**3)
+    np.testing.assert_allclose(model.explain(ROWS).sum(axis=1), model.predict(ROWS), atol=1e-9)
 
 
 def test_pairwise_interactions_get_their_exact_shapley_values():
