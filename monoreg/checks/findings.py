@@ -126,9 +126,5 @@ def hardest_method(methods: Iterable[Method]) -> Method:
 
 
 def features_of(stated: Claim | Shape | Counterexample) -> tuple[Feature, ...]:
-    """The one or two features that a constraint, or a counterexample to it, is about."""
-    if isinstance(stated, Shape):
-        return stated.features
-    if isinstance(stated, Counterexample) and stated.shape is not None:
-        return stated.shape.features
-    return (stated.feature,)
+    """The features that a constraint, or a counterexample to it, is about."""
+    return (stated.feature,) if isinstance(stated, Claim) else stated.features

@@ -100,8 +100,8 @@ class Audit:
         if self.flat:
             names = listed([feature_name(feature) for feature in self.flat])
             sentences.append(
-                f"The model is flat along {names}: the output did not move at any point that was "
-                "tried. Check that training has not collapsed it."
+                f"The model is flat along {names}: a constrained output did not move at any point "
+                "that was tried. Check that training has not collapsed it."
             )
         if self.arguments:
             sentences.append(_ARGUMENTS[self.arguments])
@@ -126,7 +126,8 @@ class Audit:
 
     def _refuted(self) -> list[str]:
         shapes = [c.shape for c in self.counterexamples if c.shape and c.shape in self.shapes]
-        plain = [feature_name(c.feature) for c in self.counterexamples if c.shape not in shapes]
+        directions = [each for each in self.counterexamples if each.shape not in shapes]
+        plain = [feature_name(feature) for each in directions for feature in each.features]
         faults = [shape.describe(self.subject) for shape in shapes]
         faults = [f"it is not true that {each}" for each in dict.fromkeys(faults)]
         if plain:

@@ -13,6 +13,8 @@ from monoreg.graph.intervals import Interval
 
 Function = Callable[[Tensor], Tensor]
 _INF = math.inf
+# Where a function gives NaN at infinity, its value far out stands in for the limit.
+_FAR_ENDS = torch.tensor([[-_INF, _INF], [-1e100, 1e100]], dtype=torch.float64, device="cpu")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,9 @@ class Activation:
         sign: +1 if it never falls, -1 if it never rises. Ignored if there are `extrema`.
         least: a lower bound on its values.
         start: where it begins to be defined. Nothing is known of a box that reaches below.
+        has_pole: whether it is infinite at `start`.
+        is_defined_below: whether it has values below `start` all the same, as `1 / x` does.
+        is_exponential: whether it overflows at inputs of an everyday size.
         jump, drop: where it jumps down, and by how much at most. Elsewhere it is continuous.
     """
 
@@ -35,13 +40,21 @@ class Activation:
     sign: int = 1
     least: float = -_INF
     start: float = -_INF
+    has_pole: bool = False
+    is_defined_below: bool = False
+    is_exponential: bool = False
     jump: float | None = None
     drop: float = 0.0
 
     def values(self, x: Interval, slack: float) -> Interval:
         low, high = _hull(self._at(self.value, self.extrema, x), slack)
         drop = self.drop if slack else 0
-        return self._where_defined(x, Interval((low - drop).clamp(min=self.least), high + drop))
+        bounds = self._where_defined(x, Interval((low - drop).clamp(min=self.least), high + drop))
+        if self.is_defined_below and (is_below := x.high < self.start).any():
+            ends = torch.stack([side.where(is_below, self.start - 1) for side in x])
+            low, high = _hull(self.value(ends), slack)
+            return Interval(low.where(is_below, bounds.low), high.where(is_below, bounds.high))
+        return bounds
 
     def slopes(self, x: Interval, slack: float) -> Interval:
         slopes = _hull(self._at(self.slope, self.inflections, x), slack)
@@ -72,7 +85,7 @@ class Activation:
         points = points if self.start == -_INF else points.clamp(min=self.start).abs()
         if not (infinite := points.isinf()).any():
             return function(points)
-        ends, far = function(torch.tensor([[-_INF, _INF], [-1e100, 1e100]], dtype=torch.float64))
+        ends, far = function(_FAR_ENDS)
         first, last = ends.where(~ends.isnan(), far.where(far.abs() < 100, far * _INF)).tolist()
         limits = torch.full_like(points, first).masked_fill(points > 0, last)
         return torch.where(infinite, limits, function(points.masked_fill(infinite, 1)))
@@ -130,6 +143,7 @@ def celu(alpha: float) -> Activation:
         lambda x: functional.celu(x, alpha),
         lambda x: (x.clamp(max=0) / alpha).exp(),
         inflections=(0,),
+        is_exponential=alpha < 0,
     )
 
 
@@ -145,6 +159,8 @@ def power(exponent: float) -> Activation:
         sign=1 if exponent > 0 else -1,
         least=-_INF if whole and exponent % 2 else 0,
         start=-_INF if whole else 0,
+        has_pole=exponent < 0,
+        is_defined_below=exponent < 0 and exponent % 1 == 0,
     )
 
 
@@ -190,8 +206,8 @@ def _sigmoid_slope(x: Tensor) -> Tensor:
 _LISTED = [
     Activation("sigmoid", torch.sigmoid, _sigmoid_slope, (), (0,), least=0),
     Activation("tanh", torch.tanh, lambda x: 4 * _sigmoid_slope(2 * x), (), (0,), least=-1),
-    Activation("exp", torch.exp, torch.exp, least=0),
-    Activation("log", torch.log, torch.reciprocal, start=0),
+    Activation("exp", torch.exp, torch.exp, least=0, is_exponential=True),
+    Activation("log", torch.log, torch.reciprocal, start=0, has_pole=True),
     Activation("erf", torch.erf, lambda x: 2 / math.sqrt(math.pi) * (-x * x).exp(), (), (0,)),
     Activation("atan", torch.atan, lambda x: 1 / (1 + x * x), (), (0,)),
     Activation("asinh", torch.asinh, lambda x: (1 + x * x).rsqrt(), (), (0,)),

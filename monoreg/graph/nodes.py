@@ -11,11 +11,18 @@ from monoreg.spec.guarantee import Guarantee
 
 @dataclass(eq=False)
 class Node:
-    """The base of all operations, and by itself the input. `where` names the layer."""
+    """The base of all operations, and by itself the input.
+
+    Attributes:
+        where: names the layer.
+        dtypes: those in which the model holds the value. A step inside one of torch's operations
+            has none.
+    """
 
     sources: tuple["Node", ...]
     width: int
     where: str = field(default="", kw_only=True)
+    dtypes: set[torch.dtype] = field(default_factory=set, kw_only=True, compare=False)
 
 
 @dataclass(eq=False)
@@ -111,9 +118,15 @@ class Lookup(Node):
 
 @dataclass(eq=False)
 class Call(Node):
-    """A function whose inside is not traced. `sample` is its value at the recording's points."""
+    """A function whose inside is not traced.
+
+    Attributes:
+        sample: its value at the recording's points.
+        reads: the nodes that it gets besides its sources. No slope passes through them.
+    """
 
     sample: Tensor = field(compare=False)
+    reads: tuple[Node, ...] = field(default=(), kw_only=True, compare=False)
 
 
 @dataclass(eq=False)
@@ -138,7 +151,8 @@ class Leaf(Call):
 class Graph:
     """The nodes that lead to the scores: the input first, each after its sources, scores last.
 
-    The input has the domain's columns, and then those of the per-row arguments.
+    The input has the domain's columns, and then those of the per-row arguments. All its tensors
+    are on the CPU, wherever the model is. Autograd still leads from them to the model's weights.
 
     Attributes:
         arguments: (rows, columns), the per-row arguments that were given.
@@ -156,3 +170,18 @@ class Graph:
         self.input, self.scores = self.nodes[0], scores
         self.arguments, self.has_constants = arguments, has_constants
         self.leaf = next((node for node in self.nodes if isinstance(node, Leaf)), None)
+        self._recorded = recorded
+
+    def with_untraced_inputs(self) -> "Graph":
+        """A graph that ends in the scores, and in all that the parts which are not traced read."""
+        needed, ends = {self.scores}, {self.scores: None}
+        for node in reversed(self._recorded):
+            if node in needed:
+                reads = node.reads if isinstance(node, Call) else ()
+                needed.update(node.sources, reads)
+                ends |= dict.fromkeys(reads)
+        if len(ends) == 1:
+            return self
+        width = sum(node.width for node in ends)
+        end = Gather(tuple(ends), width, torch.arange(width, device="cpu"))
+        return Graph([*self._recorded, end], end, self.arguments, self.has_constants)

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from monoreg.errors import InputError
+from monoreg.probing.devices import CPU
+from monoreg.probing.failures import is_interruption
 from monoreg.torch_private import tree_flatten, tree_leaves, tree_unflatten
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -72,14 +74,16 @@ class Arguments:
             return
         sizes = {size for leaf in self.leaves if _has_rows(leaf) for size in leaf.shape}
         size = next(n for n in count(_TRIAL_ROWS) if n not in sizes)
-        first, second = torch.arange(size), torch.arange(size, 0, -1)
+        first, second = torch.arange(size, device=CPU), torch.arange(size, 0, -1, device=CPU)
         runnable = []
         for choice in self._choices():
             self._choose(choice)
             stride = max(1, self.count // (size + 1))
             try:
                 a, b = score(first, first * stride)[1:], score(second, second * stride).flip(0)[:-1]
-            except Exception:  # A model may refuse a shape in any way. A real fault comes again.
+            except Exception as error:  # A model may refuse a shape in any way.
+                if is_interruption(error):
+                    raise
                 continue
             if _agree(a, b):
                 return
@@ -123,6 +127,6 @@ def _has_rows(leaf: Any) -> bool:
 def _agree(a: Tensor, b: Tensor) -> bool:
     """Whether two tables of scores differ by no more than rounding."""
     unit = max(torch.finfo(a.dtype).eps, torch.finfo(torch.float32).eps)
-    a, b = (each.double().nan_to_num(0, 0, 0) for each in (a, b))
+    a, b = (each.cpu().double().nan_to_num(0, 0, 0) for each in (a, b))
     allowed = 16 * unit * a.abs().amax(0) + 1e-3 * (a.amax(0) - a.amin(0))
     return bool(((a - b).abs() <= allowed).all())

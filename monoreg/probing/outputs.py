@@ -39,7 +39,7 @@ def _columns(raw: Any, count: int) -> Tensor:
                 f"The model returns {array.ravel()[:1].tolist()}, not numbers. "
                 "Check scores or probabilities, not labels."
             )
-        raw = torch.tensor(array.copy())
+        raw = torch.tensor(array.copy(), device="cpu")
     if raw.ndim == 2 and raw.shape[0] == count and raw.is_floating_point():
         return raw
     if count > 1 and raw.shape[:1] != (count,):
@@ -47,7 +47,7 @@ def _columns(raw: Any, count: int) -> Tensor:
             f"The model returned shape {tuple(raw.shape)} for {count} rows. "
             "It must return one score, or one row of scores, for each."
         )
-    return (raw if raw.is_floating_point() else raw.double()).reshape(count, -1)
+    return (raw if raw.is_floating_point() else raw.cpu().double()).reshape(count, -1)
 
 
 def _pick(table: Tensor, outputs: Sequence[Output]) -> Tensor:

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from monoreg import torch_private
 from monoreg.errors import InputError
+from monoreg.probing.devices import CPU, current_default_device
+from monoreg.probing.failures import is_interruption
 from monoreg.probing.further import Arguments
 from monoreg.probing.isolation import probing, replaced, unwrapped
 from monoreg.probing.outputs import select
@@ -21,7 +22,8 @@ from monoreg.spec.layout import dtype_holding
 
 Transform = Callable[[Any], Any]
 
-_OTHER_ROWS = 31
+_OTHER_ROWS = 31  # Enough for the statistics of a batch.
+_DEVICES_WITH_FLOAT64 = ("cpu", "cuda")
 
 
 class Probe:
@@ -35,7 +37,7 @@ class Probe:
         batch: the training batch, if there is one. Per-row arguments must be as long as it is.
 
     Attributes:
-        dtype: the dtype of the floats that the model gets.
+        dtype, device: those of the floats that the model gets.
         like: no points, on their device and in their dtype, which is wider where ids need it.
         needs_batch: whether the model refused a single row, which then gets fixed other rows.
     """
@@ -65,14 +67,20 @@ class Probe:
         tensors = [] if batch is None else self.domain.tensors(batch)
         self.arguments = Arguments(args, kwargs or {}, len(tensors[0]) if tensors else None)
         self.transform, self.args, self.kwargs = transform, tuple(args), dict(kwargs or {})
-        self.dtype, device = self._dtype_and_device(sorted(tensors, key=Tensor.element_size))
-        self.like = torch.empty(0, len(self.domain), dtype=self._flat_dtype(), device=device)
-        self.needs_batch = self._takes_indices = self._in_float64 = False
+        self.dtype, self.device = self._dtype_and_device(sorted(tensors, key=Tensor.element_size))
+        self.like = torch.empty(0, len(self.domain), dtype=self._flat_dtype(), device=self.device)
+        self.needs_batch = self._takes_indices = self._is_moved = False
+        self._widen: Callable[[Any], Any] | None = None  # Set while the model runs in float64.
         self._exits = ExitStack()
+
+    @property
+    def default_device(self) -> torch.device:
+        """Where the model's own code expects its new tensors to go."""
+        return current_default_device()
 
     def __enter__(self) -> "Probe":
         with ExitStack() as stack:
-            stack.enter_context(probing(self.model, self.like.device.type))
+            stack.enter_context(probing(self.model, self.device.type))
             with torch.no_grad():
                 self.arguments.classify(
                     lambda picks, rows: self._score(self._fixed_points(len(picks) + 1)[picks], rows)
@@ -90,7 +98,9 @@ class Probe:
             return self._score(points, rows)
         try:
             return self._score(points, rows)
-        except (IndexError, RuntimeError, ValueError):  # As BatchNorm without statistics does.
+        except (IndexError, RuntimeError, ValueError) as error:  # As from a bare BatchNorm.
+            if is_interruption(error):
+                raise
             batch = torch.cat([points, self._fixed_points(_OTHER_ROWS).to(points)])
             scores = self._score(batch, None if rows is None else rows.expand(len(batch)))
             self.needs_batch = True
@@ -102,7 +112,7 @@ class Probe:
         domain, count = self.domain, self.arguments.count
         if count == 1:
             return domain
-        levels = domain.discrete | {len(domain): torch.arange(count)}
+        levels = domain.discrete | {len(domain): torch.arange(count, device=CPU)}
         return Domain(
             [*domain.low.tolist(), 0], [*domain.high.tolist(), count - 1], discrete=levels
         )
@@ -115,7 +125,7 @@ class Probe:
         if self.arguments.count == 1:
             return points
         if isinstance(rows, int):
-            rows = torch.arange(rows, rows + len(points))
+            rows = torch.arange(rows, rows + len(points), device=CPU)
         return torch.cat([points, (rows % self.arguments.count).to(points)[:, None]], 1)
 
     def unpaired(self, points: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -139,37 +149,69 @@ class Probe:
         parts = [part.reshape(len(points), -1).to(points) for part in given]
         return torch.cat([*parts, points[:, width:]], 1)
 
+    def written(self, points: Tensor) -> Tensor:
+        """`points` as real rows would hold them: `rounded`, and whole in the integer columns."""
+        domain = self.domain
+        columns = [column for column in domain.integers if column not in domain.discrete]
+        if columns:
+            points = points.clone()
+            values, whole = points[:, columns], points[:, columns].round()
+            low, high = domain.low[columns].to(points), domain.high[columns].to(points)
+            is_inside = (values >= low) & (values <= high)  # An anchor may lie outside.
+            whole = whole.clamp(low.ceil(), high.floor())
+            points[:, columns] = whole.where(is_inside & (low.ceil() <= high), values)
+        return self.rounded(points)
+
     def scores(self, raw: Any, count: int) -> Tensor:
         """The constrained outputs in what the model returned for `count` points."""
         return select(raw, self.claims.outputs, count)
 
     def precisely(self, measure: Callable[[Tensor], Tensor], points: Tensor) -> Tensor | None:
-        """`measure(points)` with the module in float64, or None if it cannot run that way."""
+        """`measure(points)` with the module in float64, or None if it cannot run that way.
+
+        A module on a device that may have no float64 runs on the CPU meanwhile.
+        """
         if not self.modules or self.dtype == torch.float64:
             return None
-        stores, dtype = [torch_private.parameter_dict, torch_private.buffer_dict], self.dtype
-        try:
-            self.dtype, self._in_float64 = torch.float64, True
-            with replaced(self.modules, stores, _as_double):
-                return measure(points.double())
-        except (RuntimeError, TypeError, ValueError):
-            return None
-        finally:
-            self.dtype, self._in_float64 = dtype, False
+        stores = [torch_private.parameter_dict, torch_private.buffer_dict]
+        dtype, device = self.dtype, self.device
+        to_cpu = device.type not in _DEVICES_WITH_FLOAT64
+        with ExitStack() as stack:
+            try:
+                widen = partial(_in_float64, to_cpu=to_cpu)
+                stack.enter_context(replaced(self.modules, stores, widen))
+            except RuntimeError:  # There is no room for a second copy of the weights.
+                return None
+            try:
+                self.dtype, self._widen, self._is_moved = torch.float64, widen, to_cpu
+                self.device = CPU if to_cpu else device
+                return measure(widen(points))
+            except (RuntimeError, TypeError, ValueError) as error:
+                if is_interruption(error):
+                    raise
+                return None
+            finally:
+                self.dtype, self.device, self._widen, self._is_moved = dtype, device, None, False
 
     def _score(self, points: Tensor, rows: Tensor | None) -> Tensor:
-        further = self.arguments.at(torch.arange(len(points)) if rows is None else rows)
-        args, kwargs = torch_private.tree_map(_as_double, further) if self._in_float64 else further
+        further = self.arguments.at(torch.arange(len(points), device=CPU) if rows is None else rows)
+        args, kwargs = torch_private.tree_map(self._widen, further) if self._widen else further
         try:
             raw = self.model(self.inputs(points), *args, **kwargs)
-        except RuntimeError:
-            layout = self.domain.layout
-            all_discrete = len(self.domain.discrete) == len(self.domain)
-            if self._takes_indices or not all_discrete or (layout and layout.is_dict):
+        except RuntimeError as error:
+            if not self._may_take_indices() or is_interruption(error):
                 raise
-            raw = self.model(self.domain.unflatten(points, torch.long), *args, **kwargs)
+            indices = self.domain.unflatten(points, torch.long).to(self.device)
+            raw = self.model(indices, *args, **kwargs)
             self._takes_indices = True
         return self.scores(raw if self.transform is None else self.transform(raw), len(points))
+
+    def _may_take_indices(self) -> bool:
+        """Whether a model that refuses floats may want one tensor of ids, as an embedding does."""
+        layout = self.domain.layout
+        is_dict = layout is not None and layout.is_dict
+        all_discrete = len(self.domain.discrete) == len(self.domain)
+        return all_discrete and not is_dict and not self._takes_indices
 
     def _fixed_points(self, count: int) -> Tensor:
         return self.domain.uniform(count, torch.Generator().manual_seed(0), like=self.like)
@@ -188,36 +230,14 @@ class Probe:
         return dtype_holding(largest, self.dtype)
 
 
-class ArrayProbe(Probe):
-    """A probe of a black box, which gets float64 arrays, or DataFrames if the domain has names."""
-
-    def inputs(self, points: Tensor) -> Any:
-        arrays = torch_private.tree_map(Tensor.numpy, super().inputs(points))
-        if self.domain.names is None:
-            return arrays
-        import pandas as pd
-
-        return pd.DataFrame(arrays, columns=list(self.domain.names))
-
-    def scores(self, raw: Any, count: int) -> Tensor:
-        is_list_of_rows = isinstance(raw, list) and len(raw) == count
-        return super().scores(np.asarray(raw) if is_list_of_rows else raw, count)
-
-    def _dtype_and_device(self, batch: list[Tensor]) -> tuple[torch.dtype, torch.device]:
-        return torch.float64, torch.device("cpu")
-
-
-def probe_for(model: Callable[..., Any], claims: Claims, **options: Any) -> Probe:
-    """The probe that the checks use: tensors for a module, arrays for anything else."""
-    return (Probe if isinstance(model, nn.Module) else ArrayProbe)(model, claims, **options)
-
-
 def _stored(modules: list[nn.Module], store: Callable[[nn.Module], Any]) -> list[Tensor]:
     """What `parameters()` or `buffers()` gives, without walking the modules again."""
     tensors = (tensor for module in modules for _, tensor in store(module).items())
     return list({id(tensor): tensor for tensor in tensors if tensor is not None}.values())
 
 
-def _as_double(value: Any) -> Any:
-    is_float = isinstance(value, Tensor) and value.is_floating_point()
-    return value.detach().double() if is_float else value
+def _in_float64(value: Any, to_cpu: bool) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    value = value.cpu() if to_cpu else value
+    return value.detach().double() if value.is_floating_point() else value

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from monoreg.probing.differences import differences
+from monoreg.probing.failures import is_autograd_failure, is_batching_failure
 from monoreg.probing.probe import Probe
 
 FALLBACK_STEP = 0.01  # As a share of the range; wide enough to stand clear of float32 rounding.
@@ -69,8 +70,10 @@ class Slopes:
         if len(self.probe.claims.outputs) > 1:
             try:
                 return _batched_gradients(self.probe, self.points, graph)
-            except RuntimeError:
-                pass  # Recurrent kernels and old-style autograd Functions do not batch.
+            except RuntimeError as error:
+                # Recurrent kernels and old-style autograd Functions do not batch.
+                if not (is_autograd_failure(error) or is_batching_failure(error)):
+                    raise
         return _looped_gradients(self.probe, self.points, graph)
 
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -16,9 +17,13 @@ from monoreg.checks.findings import (
     hardest_method,
 )
 from monoreg.checks.modules.decision import LARGE_ROUNDING, Decision
+from monoreg.checks.search.counterexample import Counterexample
+from monoreg.checks.search.evidence import worst_first
 from monoreg.checks.search.monotone import Search
+from monoreg.checks.search.real_rows import refute_from_data
 from monoreg.checks.wording import feature_name, listed
-from monoreg.probing.probe import Transform, probe_for
+from monoreg.probing.host import AsWritten, HostProbe, probe_for
+from monoreg.probing.probe import Transform
 from monoreg.spec.claims import AnyConstraints, Claim, Claims
 from monoreg.spec.domain import Domain
 from monoreg.spec.layout import Feature
@@ -40,36 +45,62 @@ def examine_module(
     transform: Transform | None = None,
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
+    as_written: AsWritten | None = None,
 ) -> Examination:
     """A finding for each constraint, in the order of `Claims.stated` and then `Claims.shapes`.
 
     A module is given to the provers and to the search. Any other callable gets arrays, and is only
-    searched. The arguments are those of `audit`, which has checked them.
+    searched. The arguments are those of `audit`, which has checked them. `as_written` gives an
+    array of points as the caller's own columns hold them, and every point passes through it.
     """
     started, claims = time.monotonic(), Claims(constraints, domain)
-    rows = None if data is None else domain.rows(data, "the data").detach()
-    probe = probe_for(model, claims, transform=transform, args=args, kwargs=kwargs)
+    rows = None if data is None else domain.rows(data, "the data").detach().cpu()
+    call = {"transform": transform, "args": args, "kwargs": kwargs, "as_written": as_written}
+    probe = probe_for(model, claims, **call)
     with probe, torch.no_grad():
         search = Search(probe, rows, seed, tolerance, started + budget)
         decision = Decision(search, budget)
         decision.run()
+        findings = _findings(decision)
     sides = zip(domain.low.tolist(), domain.high.tolist(), strict=True)
     dtype = str(probe.dtype).removeprefix("torch.")
-    findings = _findings(decision)
     return Examination(
         findings=findings,
         box={domain.feature(column): side for column, side in enumerate(sides)},
         levels={domain.feature(c): tuple(each.tolist()) for c, each in domain.discrete.items()},
         subject="the output" if claims.outputs == (None,) else "the model",
         tried=(*decision.tried.values(), f"a search over {search.calls:,} points"),
-        notes=_notes(decision, dtype),
-        tolerance=float(search.tolerance.max()),
+        notes=_notes(decision, probe, dtype),
+        tolerance=float(search.tolerance.overall.max()),
         dtype=dtype,
         arguments=_reach_over_arguments(decision, findings),
         has_data=rows is not None,
         outside=0 if rows is None else int((~domain.contains(rows)).sum()),
         seconds=time.monotonic() - started,
     )
+
+
+def refute_from_rows(
+    model: Callable[..., Any],
+    constraints: AnyConstraints,
+    domain: Domain,
+    data: Any,
+    *,
+    seed: int = 0,
+    tolerance: float | None = None,
+    as_written: AsWritten | None = None,
+    sweep_values: Mapping[int, Sequence[float]] | None = None,
+) -> tuple[Counterexample, ...]:
+    """For each constraint that some row of `data` violates, a counterexample that starts there.
+
+    It serves a model that something other than `examine_module` has refuted. `sweep_values` gives
+    further values to try in some flat columns.
+    """
+    claims, rows = Claims(constraints, domain), domain.rows(data, "the data").detach().cpu()
+    with probe_for(model, claims, as_written=as_written) as probe, torch.no_grad():
+        search = Search(probe, rows, seed, tolerance, math.inf)
+        refute_from_data(search, range(len(claims.every)), sweep_values or {})
+    return worst_first([search.evidence.from_data.values()])
 
 
 def _findings(decision: Decision) -> tuple[Finding, ...]:
@@ -96,8 +127,18 @@ def _findings(decision: Decision) -> tuple[Finding, ...]:
             methods = (proof.method for proof in decision.proofs if proof.proved[numbers].any())
             everywhere = _holds_everywhere(decision, stated)
             finding = Finding(stated, "proved", hardest_method(methods), everywhere)
-        findings.append(finding)
+        findings.append(replace(finding, is_flat=_is_flat(decision.search, finding, numbers)))
     return tuple(findings)
+
+
+def _is_flat(search: Search, finding: Finding, numbers: list[int]) -> bool:
+    """Whether the feature was tried across the domain, and the output never moved."""
+    if finding.status == "refuted" or search.saw_nan:
+        return False
+    tried = [search.inequalities[number] for number in numbers]
+    if not tried or any(each.shape.where or each.n_points == 1 for each in tried):
+        return False
+    return all(search.evidence.has_moved.get(number) is False for number in numbers)
 
 
 def inequality_numbers(claims: Claims) -> dict[Claim | Shape, list[int]]:
@@ -128,7 +169,9 @@ def _holds_everywhere(decision: Decision, stated: Claim | Shape) -> bool:
         columns = {c for feature in stated.features for c in claims.domain.columns(feature)}
         if stated.where or not columns <= checked:
             return False
-    return bool(decision.proofs) and all(proof.everywhere for proof in decision.proofs)
+    if not (decision.proofs and decision.finiteness.everywhere):
+        return False
+    return all(proof.everywhere for proof in decision.proofs)
 
 
 def _reach_over_arguments(
@@ -140,7 +183,8 @@ def _reach_over_arguments(
     is_proved = bool(decision.proofs) and all(each.status == "proved" for each in findings)
     if not is_proved or problem is None or problem.graph.has_constants:
         return "given"
-    return "any" if all(proof.any_arguments for proof in decision.proofs) else "given"
+    parts = [decision.finiteness.any_arguments, *(each.any_arguments for each in decision.proofs)]
+    return "any" if all(parts) else "given"
 
 
 def _obstacles(decision: Decision, shares: dict[Claim | Shape, float]) -> tuple[Obstacle, ...]:
@@ -158,7 +202,7 @@ def _obstacles(decision: Decision, shares: dict[Claim | Shape, float]) -> tuple[
     if decision.is_out_of_time:
         text = f"the budget of {decision.budget:g} seconds ran out"
         obstacles.append(Obstacle(Cause.OUT_OF_TIME, text))
-    if decision.search.saw_nan:
+    if decision.search.saw_nan and not any(each.cause is Cause.NOT_FINITE for each in obstacles):
         text = "the model gives NaN or infinity at some points of the box"
         obstacles.append(Obstacle(Cause.NOT_FINITE, text))
     return tuple(dict.fromkeys(obstacles))
@@ -179,10 +223,12 @@ def _shortfall_of_bounds(shares: dict[Claim | Shape, float]) -> Obstacle:
         cause = Cause.LOOSE_BOUNDS
     else:
         cause = Cause.UNPROVED_SHAPE
+    if not parts:
+        return Obstacle(cause, "the bounds on the output's values were not tight enough")
     return Obstacle(cause, f"the bounds proved only {listed(parts)}")
 
 
-def _notes(decision: Decision, dtype: str) -> tuple[str, ...]:
+def _notes(decision: Decision, probe: HostProbe, dtype: str) -> tuple[str, ...]:
     search, notes = decision.search, []
     advice = _precision_advice(search.claims.domain)
     if search.rounding and not search.counterexamples:
@@ -197,7 +243,12 @@ def _notes(decision: Decision, dtype: str) -> tuple[str, ...]:
             f"Rounding in {dtype} moves the output by up to {decision.rounding:.1%} of its spread, "
             f"in either direction. {advice}"
         )
-    if search.probe.needs_batch:
+    if probe.used_cuda:
+        notes.append(
+            "TF32 was off for the checks. With it on, as it is for convolutions by default, "
+            "rounding can make the output fall."
+        )
+    if probe.needs_batch:
         notes.append("The model fails on a single row, so each was scored beside fixed other rows.")
     return tuple(notes)
 

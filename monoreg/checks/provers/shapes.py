@@ -23,6 +23,7 @@ def by_curvature(problem: Problem, open: Tensor) -> Attempt | None:
     proved, bounds = torch.zeros_like(open), dict[Domain, tuple[Bounds, Bounds]]()
     for number, each in enumerate(claims.inequalities, len(claims)):
         if open[number] and isinstance(each, Convex | Complements | Valley):
+            problem.search.check_time()
             if each.domain not in bounds:
                 box = whole_box(graph, each.domain, problem.search.probe, rounded=True)
                 values = value_bounds(graph, box, SLACK)
@@ -35,7 +36,6 @@ def has_shape(problem: Problem, values: Bounds, gradients: Bounds, shape: Inequa
     """Whether the bounds of one box prove an inequality that is no bound on a slope."""
     if not isinstance(shape, Convex | Complements | Valley):
         return False
-    problem.search.check_time()
     graph, sign = problem.graph, shape.signs[0]
     gradients = _row(gradients, shape.score)
     if gradients[graph.input].low.isnan().any():

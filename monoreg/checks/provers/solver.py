@@ -34,7 +34,7 @@ def by_solver(problem: Problem, open: Tensor, time_share: float) -> Attempt | No
     """Takes at most `time_share` of the time that is left."""
     graph, search, now = problem.graph, problem.search, time.monotonic()
     small = graph.input.width < MOST_VARIABLES and sum(n.width for n in graph.nodes) <= _MOST_UNITS
-    if graph.leaf is not None or not small or not graph.arguments.is_cpu:
+    if graph.leaf is not None or not small:
         return None
     deadline = now + time_share * (search.deadline - now)
     proved, obstacles, most = torch.zeros_like(open), dict[Obstacle | None, None](), 0

@@ -14,12 +14,14 @@ from monoreg.spec.shapes import Output, Shape, feature_name, output_name
 class Counterexample:
     """Rows that differ only in the constrained features, and on which the constraint fails.
 
-    A direction or a bound on a slope takes two rows, `complements` four, and other shapes three.
+    A direction or a bound on a slope takes two rows, `complements` four, `bounds` and `anchors`
+    one, and other shapes three.
     `model(rows, *args, **kwargs)` shows the violation again.
 
     Attributes:
         before, after: the first and the last of `rows`. Along one feature, values ascend.
-        feature: the constrained feature, as it was stated; the first, if there are two.
+        feature: the constrained feature, as it was stated; the first, if there are two, and None
+            for `bounds`.
         values: its value in each row, or the values of both features.
         outputs: what the model returns for each row, called on that row alone.
         output: which output, for a model that has several.
@@ -40,7 +42,7 @@ class Counterexample:
 
     before: Any
     after: Any
-    feature: Feature
+    feature: Feature | None
     values: tuple[Any, ...]
     outputs: tuple[float, ...]
     output: Output = None
@@ -57,6 +59,13 @@ class Counterexample:
             object.__setattr__(self, "rows", (self.before, self.after))
 
     @property
+    def features(self) -> tuple[Feature, ...]:
+        """All the features of the constraint that fails."""
+        if self.shape is not None:
+            return self.shape.features
+        return () if self.feature is None else (self.feature,)
+
+    @property
     def drop(self) -> float:
         """How far the output moves the wrong way, or how far it is from having the shape."""
         if self.shape is None or self.shape.kind in DIRECTIONS:
@@ -65,7 +74,7 @@ class Counterexample:
 
     def sentence(self, subject: str = "the output") -> str:
         """The counterexample in words, with `subject` for the model's only output."""
-        stated = self.shape.features if self.shape else (self.feature,)
+        stated = self.features
         names = " and ".join(map(feature_name, self.entries or stated))
         output = output_name(self.output, subject)
         if self.shape is None or self.shape.kind in DIRECTIONS:
@@ -74,13 +83,16 @@ class Counterexample:
                 f"As {names} goes {from_to(*self.values)}, "
                 f"{output} {verb} {from_to(*self.outputs)}."
             )
-        if len(stated) == 1:
-            values = _texts(self.values)
+        if not stated:
+            place = "On one row"
+        elif len(stated) == 1:
+            place = f"With {names} at {listed(_texts(self.values))}"
         else:
             columns = map(_texts, zip(*self.values, strict=True))
-            values = [f"({a}, {b})" for a, b in zip(*columns, strict=True)]
+            pairs = [f"({a}, {b})" for a, b in zip(*columns, strict=True)]
+            place = f"With {names} at {listed(pairs)}"
         return (
-            f"With {names} at {listed(values)}, {output} is {listed(_texts(self.outputs))}. That "
+            f"{place}, {output} is {listed(_texts(self.outputs))}. That "
             f"violates by {self.excess:.3g} the constraint that {self.shape.describe(subject)}."
         )
 

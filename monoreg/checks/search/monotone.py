@@ -2,23 +2,30 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import torch
 from torch import Tensor
 
+from monoreg.checks.rounding import Tolerance
 from monoreg.checks.search.counterexample import Counterexample
-from monoreg.checks.search.findings import KEPT, Findings, worst_first
+from monoreg.checks.search.evidence import KEPT, Evidence, worst_first
 from monoreg.checks.search.starts import Starts
-from monoreg.checks.search.sweeps import Sweep, chunk_size, grid, quantiles, sweep, zoom
+from monoreg.checks.search.sweeps import Sweep, can_sweep, chunk_size, grid, quantiles, sweep, zoom
 from monoreg.probing.differences import Differences, descend, differences, local_slopes
+from monoreg.probing.failures import is_autograd_failure
 from monoreg.probing.probe import Probe
 
-_GRIDS = ((1024, 9), (128, 65), (16, 513), (1, 16385))  # Rows, and values along each.
+# Rows, and values along each. Many rows find a fall in a small part of the box, and many values
+# find a narrow one. Each grid has some ten thousand points.
+_GRIDS = ((1024, 9), (128, 65), (16, 513), (1, 16385))
 _SHARED_ABOVE = 16  # More inequalities than this share the points that so many would get.
-_LOCAL_STARTS, _LOCAL_STEPS, _ZOOMS = 256, 24, 8
+_ZOOMS = 8  # They narrow a step of the first grid to the last place of float32.
+_LOCAL_STARTS, _LOCAL_STEPS = 256, 24
+_SAMPLE = 32  # Also the size of the first batch, which even a large model takes.
+_GLANCE = 256  # The points of a search that has no time left, which go in one call.
+_QUICK_CALL = 0.1  # Seconds. While a call takes less, the next one gets more points.
 
 
 class OutOfTime(Exception):
@@ -28,12 +35,12 @@ class OutOfTime(Exception):
 class Search:
     """Looks for points on which the model violates one of `claims.every`.
 
-    An inequality along one feature is tried on sweeps, and one between two features at random
-    places and sizes. A local search follows. What is tried depends on the seed alone, unless the
+    An inequality along one feature is tried on sweeps, and any other at random places and sizes.
+    A local search follows. What is tried depends on the seed alone, unless the
     time runs out.
 
     Attributes:
-        sample: a few points of the domain.
+        sample, sample_scores: a few points of the domain, and the model's scores there.
         calls, saw_nan: how many points the model was given, and whether a score was not finite.
     """
 
@@ -42,28 +49,35 @@ class Search:
     ) -> None:
         self.probe, self.claims, self.deadline = probe, probe.claims, deadline
         self.starts, self.inequalities = Starts(probe, data, seed), probe.claims.every
-        self.calls, self.saw_nan, self._chunk = 0, False, 32
-        sample = self.starts.draw(32)
-        self.sample = probe.unpaired(sample)[0]
-        self.findings = Findings(probe, sample, tolerance)
-        self.tolerance = self.findings.tolerance
+        self.calls, self.saw_nan, self._chunk = 0, False, _SAMPLE
+        sample = probe.written(self.starts.draw(_SAMPLE))
+        self.sample, self.sample_scores = probe.unpaired(sample)[0], self._call(sample)
+        self.tolerance = Tolerance(probe, sample, self.sample_scores, tolerance)
+        self.evidence = Evidence(probe, self.tolerance)
         self._share = _SHARED_ABOVE / max(_SHARED_ABOVE, len(self.inequalities))
 
     @property
     def counterexamples(self) -> tuple[Counterexample, ...]:
         """Worst first."""
-        return worst_first(self.findings.confirmed)
+        return worst_first(self.evidence.confirmed)
 
     @property
     def rounding(self) -> tuple[Counterexample, ...]:
         """The violations that the model shows in its own dtype, but not in float64. Worst first."""
-        return worst_first(self.findings.rounding)
+        return worst_first(self.evidence.rounding)
 
     def coarse(self) -> None:
-        """A few coarse tries, which settle most models that are far from their constraints."""
+        """A few coarse tries, which settle most models that are far from their constraints.
+
+        If the time runs out, it still glances at the inequalities that are left, and then raises.
+        """
         rows = self.starts.draw(max(8, math.ceil(64 * self._share)))
         for number in range(len(self.inequalities)):
-            self._try(number, rows, 9)
+            try:
+                self._try(number, rows, 9)
+            except OutOfTime:
+                self._glance(range(number, len(self.inequalities)))
+                raise
 
     def round(self, number: int) -> None:
         """Sweeps from coarse to fine, zooms in on the flattest steps, then a local search."""
@@ -100,41 +114,65 @@ class Search:
         first = self.starts.paired(first) if rows is None else self.probe.paired(first, rows)
         paired = first[:, None].repeat(1, inequality.n_points, 1)
         paired[..., columns] = points[..., columns]
-        self._keep_worst(number, differences(self.probe, [inequality], [paired], self._scores)[0])
+        self._keep_worst(number, differences(self.probe, [inequality], [paired], self.scores)[0])
 
     def check_time(self) -> None:
-        if time.monotonic() > self.deadline:
+        if self._is_late():
             raise OutOfTime
 
-    def _scores(self, points: Tensor) -> Tensor:
+    def scores(self, points: Tensor) -> Tensor:
         """Calls the model on pieces that grow while it is quick, so that the budget is kept."""
         parts, done = [], 0
         while done < len(points):
             self.check_time()
             started, part = time.monotonic(), points[done : done + self._chunk]
-            parts.append(self.probe(self.probe.domain.round_integers(part)))
-            if len(part) == self._chunk and time.monotonic() - started < 0.1:
+            parts.append(self._call(self.probe.written(part)))
+            if len(part) == self._chunk and time.monotonic() - started < _QUICK_CALL:
                 self._chunk = min(4 * self._chunk, chunk_size(points))
             done += len(part)
-        scores = torch.cat(parts)
+        return torch.cat(parts)
+
+    def _is_late(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    def _call(self, points: Tensor) -> Tensor:
+        scores = self.probe(points)
         self.calls += len(points)
         self.saw_nan |= not scores.isfinite().all()
         return scores
+
+    def _glance(self, numbers: Sequence[int]) -> None:
+        """Tries each inequality at a few places, in as few calls as it can, whatever the clock."""
+        inequalities, points = [self.inequalities[number] for number in numbers], []
+        for inequality in inequalities:
+            count = max(2, _GLANCE // (len(numbers) * inequality.n_points))
+            reach = 0.5 * self.starts.random(count, 4)
+            reach[::2] = 1  # Every other try spans the whole range.
+            rows = inequality.moved_inside(self.starts.draw(count))
+            points.append(inequality.points(rows, reach))
+
+        def score(flat: Tensor) -> Tensor:
+            parts = self.probe.written(flat).split(max(_GLANCE, self._chunk))
+            return torch.cat([self._call(part) for part in parts])
+
+        results = differences(self.probe, inequalities, points, score)
+        for number, result in zip(numbers, results, strict=True):
+            self._keep_worst(number, result)
 
     def _try(self, number: int, rows: Tensor, size: int, zooms: int = 0) -> Tensor:
         """Tries about `size` points for each row, and returns the most suspect places."""
         if not len(rows):
             return rows
-        inequality = self.inequalities[number]
+        probe, inequality = self.probe, self.inequalities[number]
         rows = inequality.moved_inside(rows)
         count = max(2, _LOCAL_STARTS // (2 * len(_GRIDS) * len(self.inequalities)))
-        if len(inequality.columns) > 1:
+        if not can_sweep(inequality):
             return self._scatter(number, rows, size, count)
-        last = sweep(self._scores, inequality, rows, self._values(number, len(rows), size))
+        last = sweep(probe, inequality, rows, self._values(number, len(rows), size), self.scores)
         self._keep_swept(number, last)
-        for last in islice(zoom(self._scores, inequality, last, count), zooms):  # noqa: B020
-            self._keep_swept(number, last)
-            if self.findings.confirmed[number]:
+        for finer in islice(zoom(probe, inequality, last, count, self.scores), zooms):
+            self._keep_swept(number, last := finer)
+            if self.evidence.confirmed[number]:
                 break
         rows = last.rows.clone()
         rows[:, inequality.columns[0]] = last.values[:, last.values.shape[1] // 2]
@@ -143,7 +181,8 @@ class Search:
     def _scatter(self, number: int, rows: Tensor, size: int, count: int) -> Tensor:
         """Tries an inequality at each row, and with its own columns elsewhere, at random sizes."""
         inequality = self.inequalities[number]
-        columns = list(inequality.columns)
+        # A bound on the output has no columns to compare, so all of them are drawn afresh.
+        columns = list(inequality.columns) if inequality.n_points > 1 else slice(None)
         x = rows.repeat(math.ceil(size / inequality.n_points), 1)
         x[len(rows) :, columns] = self.starts.draw(len(x) - len(rows))[:, columns]
         x = inequality.moved_inside(x)
@@ -151,7 +190,7 @@ class Search:
         suspects = []
         for part in torch.arange(len(x)).split(chunk_size(x)):
             points = inequality.points(x[part], reach[part].clamp(max=1))
-            (result,) = differences(self.probe, [inequality], [points], self._scores)
+            (result,) = differences(self.probe, [inequality], [points], self.scores)
             self._keep_worst(number, result)
             suspects.append(result.slope.nan_to_num(torch.inf))
         return x[torch.cat(suspects).argsort()[: 2 * count]]
@@ -171,23 +210,27 @@ class Search:
 
     def _keep_swept(self, number: int, swept: Sweep) -> None:
         inequality = self.inequalities[number]
-        values = swept.values
-        if (column := inequality.columns[0]) in self.probe.domain.integers:
-            values = inequality.domain.nearest(column, values.round())
-        slack, places = inequality.worst_along(values, swept.outputs)
-        for row in self._worst(number, slack):
-            points = swept.rows[row].repeat(inequality.n_points, 1)
-            points[:, column] = values[row, places[row]]
-            self.findings.confirm(number, points)
+        slack, places = inequality.worst_along(swept.values, swept.outputs)
+        points = swept.points_at(inequality.columns[0], places)
+        self._confirm_worst(number, points, swept.outputs, slack, KEPT)
 
     def _keep_worst(self, number: int, result: Differences, count: int = KEPT) -> None:
-        for row in self._worst(number, result.slack)[:count]:
-            self.findings.confirm(number, result.points[row])
+        self._confirm_worst(number, result.points, result.outputs, result.slack, count)
 
-    def _worst(self, number: int, slack: Tensor) -> list[int]:
-        """The places of the largest violations, if they are large enough to be kept."""
-        least, places = slack.nan_to_num(0).topk(min(KEPT, len(slack)), largest=False)
-        return places[-least > self.findings.floor(number)].tolist()
+    def _confirm_worst(
+        self, number: int, points: Tensor, outputs: Tensor, slack: Tensor, count: int
+    ) -> None:
+        """Offers the evidence the `count` largest violations that rounding does not explain."""
+        self.evidence.note_moves(number, outputs)
+        sizes = -slack.nan_to_num(0)
+        if not sizes.max() > self.evidence.least_to_keep(number):
+            return
+        sizes = sizes.where(sizes > self.tolerance.of_rows(self.inequalities[number], outputs), 0)
+        for size, place in zip(*sizes.topk(min(count, len(sizes))), strict=True):
+            if self._is_late() and self.counterexamples:
+                return
+            if size > self.evidence.least_to_keep(number):
+                self.evidence.confirm(number, points[place])
 
     def _local_search(self, points: Tensor, which: Tensor) -> None:
         """Lowers a finite difference over ever shorter segments, by gradient and by chance."""
@@ -207,8 +250,11 @@ class Search:
         domain, random = self.starts.domain, self.starts.random
         sizes = 0.5 * 0.01 ** random(len(points))
         if self.probe.modules:
-            with suppress(RuntimeError):  # The module has no gradient.
+            try:
                 yield descend(self.probe, points, which, steps, sizes)
+            except RuntimeError as error:
+                if not is_autograd_failure(error):
+                    raise
         changed = random(*points.shape) < sizes[:, None] + 1 / len(domain)
         yield torch.where(changed, self.starts.draw(len(points)), points)
         noise = (2 * random(*points.shape) - 1) * sizes[:, None] * domain.span.to(points)
@@ -221,7 +267,7 @@ class Search:
 
     def _slopes(self, points: Tensor, which: Tensor, steps: Tensor) -> Tensor:
         """Slopes over short segments. The worst violation of each inequality is kept."""
-        slopes, results = local_slopes(self.probe, points, which, steps, self._scores)
+        slopes, results = local_slopes(self.probe, points, which, steps, self.scores)
         for number, result in results.items():
             self._keep_worst(number, result, 1)
         return slopes

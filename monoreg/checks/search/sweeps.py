@@ -6,12 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from monoreg.probing.probe import Probe
 from monoreg.spec.inequalities import Inequality
 
 Score = Callable[[Tensor], Tensor]
 
 _CELLS = 1 << 20  # The most numbers that one call of a model is given.
-_ZOOM_VALUES = 9
+_ZOOM_VALUES = 9  # Each zoom is eight times as fine as the last.
+_VALUES_ACROSS = 5  # Enough to tell the size of a feature's effect.
 
 
 class Sweep(NamedTuple):
@@ -21,25 +23,62 @@ class Sweep(NamedTuple):
     values: Tensor
     outputs: Tensor
 
+    def points_at(self, column: int, places: Tensor) -> Tensor:
+        """(rows, n_points, columns): each row with the values at its (rows, n_points) places."""
+        points = self.rows[:, None].repeat(1, places.shape[1], 1)
+        points[:, :, column] = self.values.gather(1, places).to(points)
+        return points
 
-def sweep(score: Score, inequality: Inequality, rows: Tensor, values: Tensor) -> Sweep:
-    """Calls the model on each row with each of its values."""
-    values = inequality.exact_in_float32(inequality.columns[0], values)
-    size, flat, outputs = values.shape[1], values.reshape(-1), []
+
+def can_sweep(inequality: Inequality) -> bool:
+    """Whether the inequality compares points along one column."""
+    return len(inequality.columns) == 1 and inequality.n_points > 1
+
+
+def sweep(
+    probe: Probe, inequality: Inequality, rows: Tensor, values: Tensor, score: Score
+) -> Sweep:
+    """Calls `score` on each row with each of its values, as the probe writes them.
+
+    A value that this moves out of the inequality's `where` gets an output of NaN.
+    """
+    column, size = inequality.columns[0], values.shape[1]
+    flat = inequality.exact_in_float32(column, values).flatten()
+    written, outputs = [], []
     for part in torch.arange(len(flat), device=rows.device).split(chunk_size(rows)):
         points = rows[part // size]
-        points[:, inequality.columns[0]] = flat[part]
+        points[:, column] = flat[part]
+        points = probe.written(points)
+        written.append(points[:, column].clone())
         outputs.append(score(points)[:, inequality.score])
-    return Sweep(rows, values, torch.cat(outputs).view(-1, size))
+        if inequality.shape.where:
+            outputs[-1] = outputs[-1].where(inequality.applies(points), torch.nan)
+    return Sweep(rows, torch.cat(written).view(-1, size), torch.cat(outputs).view(-1, size))
 
 
-def zoom(score: Score, inequality: Inequality, last: Sweep, count: int) -> Iterator[Sweep]:
+def zoom(
+    probe: Probe, inequality: Inequality, last: Sweep, count: int, score: Score
+) -> Iterator[Sweep]:
     """Ever finer sweeps of the `count` steps that rise least, and of those that lag the most."""
     while True:
         row, step = _lowest_steps(inequality.signs[0] * last.outputs, last.values, count)
         start, end = last.values[row, step], last.values[row, step + 1]
-        last = sweep(score, inequality, last.rows[row], between(inequality, start, end))
+        last = sweep(probe, inequality, last.rows[row], between(inequality, start, end), score)
         yield last
+
+
+def outputs_across(probe: Probe, inequality: Inequality, rows: Tensor) -> Tensor:
+    """(rows, values): a few outputs of each row over the whole range of each constrained column."""
+    domain, outputs = inequality.whole, []
+    for column in inequality.columns:
+        values = torch.linspace(
+            domain.low[column], domain.high[column], _VALUES_ACROSS, dtype=rows.dtype
+        )
+        for value in domain.nearest(column, values).unique():
+            points = rows.clone()
+            points[:, column] = value
+            outputs.append(probe(probe.written(points))[:, inequality.score])
+    return torch.stack(outputs, 1)
 
 
 def grid(inequality: Inequality, size: int, like: Tensor) -> Tensor:

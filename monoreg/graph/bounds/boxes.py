@@ -14,10 +14,10 @@ def whole_box(graph: Graph, domain: Domain, probe: Probe, rounded: bool = False)
 
     It holds the corners both as they are and as the model's dtype rounds them, or only `rounded`.
     """
-    low, high = (side.to(probe.like.device, copy=True) for side in (domain.low, domain.high))
+    low, high = domain.low.clone(), domain.high.clone()
     for column, levels in domain.discrete.items():
         low[column], high[column] = levels[0], levels[-1]
-    near = Interval(*probe.rounded(torch.stack([low, high]).to(probe.like)).double())
+    near = Interval(*probe.rounded(torch.stack([low, high]).to(probe.like.dtype)).double())
     low, high = near if rounded else (low.minimum(near.low), high.maximum(near.high))
     finite = graph.arguments.isfinite().all(0)
     low = torch.cat([low, graph.arguments.amin(0).where(finite, -torch.inf)])

@@ -17,7 +17,9 @@ def gradient_bounds(graph: Graph, values: Bounds, slack: float, signs: bool = Fa
     With `signs`, only the sign of each bound is kept.
     """
     like = values[graph.input].low
-    seed = torch.eye(graph.scores.width).to(like).expand(len(like), -1, -1)
+    seed = torch.eye(graph.scores.width, dtype=like.dtype, device=like.device).expand(
+        len(like), -1, -1
+    )
     gradients = {graph.scores: Interval(seed, seed)}
     for node in reversed(graph.nodes[1:]):
         inputs = [values[source] for source in node.sources]

@@ -16,8 +16,13 @@ from monoreg.graph.nodes import Graph, Node
 LINEAR = (nodes.Linear, nodes.Shift, nodes.Scale, nodes.Gather, nodes.Sum)
 
 
-def linear_bounds(graph: Graph, boxes: Interval) -> tuple[Bounds, dict[Node, Tensor]]:
-    """Bounds at least as tight as `value_bounds`, and (boxes, features, width) coefficients."""
+def linear_bounds(
+    graph: Graph, boxes: Interval, fixed: Bounds | None = None
+) -> tuple[Bounds, dict[Node, Tensor]]:
+    """Bounds at least as tight as `value_bounds`, and (boxes, features, width) coefficients.
+
+    `fixed` gives the bounds of some nodes that are not traced.
+    """
     middle = boxes.middle()
     radius = (1 + SLACK) * torch.maximum(boxes.high - middle, middle - boxes.low)
     bounded = radius.isfinite()
@@ -29,7 +34,7 @@ def linear_bounds(graph: Graph, boxes: Interval) -> tuple[Bounds, dict[Node, Ten
     radii = {graph.input: radius.where(bounded, 0)}
     for node in graph.nodes[1:]:
         inputs = [values[source] for source in node.sources]
-        plain = value_rule(node, inputs, SLACK)
+        plain = fixed[node] if fixed and node in fixed else value_rule(node, inputs, SLACK)
         # The coefficients are rounded too, by at most this share of their total size.
         rest = [_padded(rests[source], SLACK * radii[source]) for source in node.sources]
         given = [coefficients[source] for source in node.sources]

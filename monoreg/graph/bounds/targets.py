@@ -31,7 +31,7 @@ class Targets:
     def of_directions(cls, claims: Claims) -> "Targets":
         """The directions on the whole domain."""
         columns, weights = claims.column[:, None], claims.direction[:, None]
-        number = torch.arange(len(claims))
+        number = torch.arange(len(claims), device="cpu")
         return cls(claims.domain, number, claims.score, columns, weights, 0 * claims.direction)
 
     @classmethod

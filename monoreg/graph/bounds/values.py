@@ -19,12 +19,15 @@ def evaluate(node: Node, inputs: list[Tensor]) -> Tensor:
     return value_rule(node, [Interval.point(x) for x in inputs], 0).low
 
 
-def value_bounds(graph: Graph, boxes: Interval, slack: float, signs: bool = False) -> Bounds:
-    """With `signs`, only the sign of each bound is kept."""
-    values = {graph.input: boxes}
+def value_bounds(
+    graph: Graph, boxes: Interval, slack: float, signs: bool = False, fixed: Bounds | None = None
+) -> Bounds:
+    """With `signs`, only the sign of each bound is kept. `fixed` gives those of some nodes."""
+    values = {graph.input: boxes, **(fixed or {})}
     for node in graph.nodes[1:]:
-        bounds = value_rule(node, [values[source] for source in node.sources], slack)
-        values[node] = bounds.signs() if signs else bounds
+        if node not in values:
+            bounds = value_rule(node, [values[source] for source in node.sources], slack)
+            values[node] = bounds.signs() if signs else bounds
     return values
 
 

@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 
 from monoreg.graph.nodes import Free, Node
-from monoreg.graph.tracing.rules import RULES, TAKE_INTEGERS
+from monoreg.graph.tracing.rules import READ_DEVICES, RULES, TAKE_INTEGERS
 from monoreg.graph.tracing.tracer import BatchSize, Recording, Tracer, Unsupported, tracers_in
-from monoreg.torch_private import tree_flatten, tree_leaves, tree_unflatten
+from monoreg.probing.devices import CPU, default_device
+from monoreg.probing.failures import is_interruption
+from monoreg.torch_private import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 _ANY = (-math.inf, math.inf)
 _RANGES = {
@@ -31,6 +33,7 @@ class Unbatched(Tracer):
     """A free tensor whose first axis is not the batch's, such as the last state of a GRU."""
 
     values: tuple[Tensor, Tensor]  # type: ignore[assignment]
+    traced_inputs: tuple[Node, ...]
 
     @property
     def node(self) -> Node:
@@ -44,6 +47,9 @@ class Unbatched(Tracer):
         return tuple(
             a if a == b else varying.get((a, b), BatchSize(self.recording)) for a, b in sizes
         )
+
+    def reads(self) -> tuple[Node, ...]:
+        return self.traced_inputs
 
     def is_free(self) -> bool:
         self.check_writes()
@@ -66,10 +72,10 @@ def follow(recording: Recording, function: Any, args: Sequence[Any], kwargs: dic
         if not (floats or function in TAKE_INTEGERS):
             recording.refuse(f"uses {name} on integers")
         try:
-            return RULES[function](*args, **kwargs)
-        except Unsupported:
-            raise
-        except Exception:
+            return _apply_rule(function, args, kwargs)
+        except Exception as error:
+            if isinstance(error, Unsupported) or is_interruption(error):
+                raise
             recording.refuse(f"uses {name} in a way that cannot be followed")
 
     if recording.is_paused:
@@ -81,6 +87,21 @@ def follow(recording: Recording, function: Any, args: Sequence[Any], kwargs: dic
     if name in ("__getitem__", "index_select") and not isinstance(args[0], Tracer):
         ends = args[0].min().item(), args[0].max().item()
     return traced_or_free(recording, by_rule, function, args, kwargs, ends)
+
+
+def _apply_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Rules work on the CPU. The dtype of each result is noted, to check its range later."""
+    if function not in READ_DEVICES and not all(x.is_cpu for x in tracers_in(args, kwargs)):
+        args, kwargs = tree_map(_on_cpu, (args, kwargs))
+    with default_device(CPU):
+        result = RULES[function](*args, **kwargs)
+    if isinstance(result, Tracer):
+        result.node.dtypes.add(result.dtype)
+    return result
+
+
+def _on_cpu(value: Any) -> Any:
+    return value.cpu() if isinstance(value, Tensor) and not isinstance(value, Tracer) else value
 
 
 def traced_or_free(
@@ -98,17 +119,20 @@ def traced_or_free(
     writes = [len(each.writes) for each in tracers]
     try:
         return trace()
-    except Exception:
+    except Exception as error:
         unchanged = writes == [len(each.writes) for each in tracers]
-        if not (unchanged and all(each.is_free() for each in tracers)):
+        if is_interruption(error) or not (unchanged and all(each.is_free() for each in tracers)):
             raise
     reason, recording.refusal = recording.refusal, None
     try:
         results, layout, viewed = run_on_samples(recording, function, args, kwargs)
         if recording.refusal:
             raise Unsupported(recording.refusal)
-        parts = [a if a is None else _free(recording, a, b, ends) for a, b in results]
-    except Exception:
+        reads = nodes_read(tracers)
+        parts = [a if a is None else _free(recording, a, b, ends, reads) for a, b in results]
+    except Exception as error:
+        if is_interruption(error):
+            raise
         recording.refusal = reason or recording.refusal
         recording.refuse("cannot run on a branch of its own")
     made = [part for part in parts if part is not None]
@@ -129,7 +153,7 @@ def run_on_samples(
         inner_args, inner_kwargs = tree_unflatten(given, structure)
         recording.is_paused = True
         try:
-            with torch.no_grad():
+            with torch.no_grad(), default_device(recording.default_device):
                 runs.append(function(*inner_args, **inner_kwargs))
         finally:
             recording.is_paused = False
@@ -149,20 +173,31 @@ def run_on_samples(
     return list(zip(first, second, strict=True)), layout, next(iter(viewed.values()), None)
 
 
+def nodes_read(tracers: Sequence[Tracer]) -> tuple[Node, ...]:
+    """The traced nodes behind some arguments, each once."""
+    return tuple(dict.fromkeys(node for each in tracers for node in each.reads()))
+
+
 def is_batched(recording: Recording, first: Tensor, second: Tensor) -> bool:
     """Whether the results on the two batches are both (batch, *row)."""
     count, row = len(recording.sample(recording.input)), first.shape[1:]
     return first.shape == (count, *row) and second.shape == (count - 1, *row)
 
 
-def _free(recording: Recording, first: Tensor, second: Tensor, ends: tuple[float, float]) -> Tracer:
+def _free(
+    recording: Recording,
+    first: Tensor,
+    second: Tensor,
+    ends: tuple[float, float],
+    reads: tuple[Node, ...],
+) -> Tracer:
     if not (is_batched(recording, first, second) and first.numel()):
         if not first.ndim or first.ndim != second.ndim:
             recording.refuse("mixes the rows of a batch")
-        result = Unbatched(recording, recording.input, first.shape[1:], first.dtype)
-        result.values = first, second
+        result = Unbatched(recording, recording.input, first.shape[1:], first.dtype, first.device)
+        result.values, result.traced_inputs = (first, second), reads
         return result
-    sample = first.reshape(len(first), -1).clone()
+    sample = first.reshape(len(first), -1).to(CPU, copy=True)
     ends = (0.0, 1.0) if first.dtype == torch.bool else ends
-    node = Free((recording.input,), sample.shape[1], sample, *ends)
-    return Tracer(recording, recording.add(node), first.shape[1:], first.dtype)
+    node = Free((recording.input,), sample.shape[1], sample, *ends, reads=reads)
+    return Tracer(recording, recording.add(node), first.shape[1:], first.dtype, first.device)

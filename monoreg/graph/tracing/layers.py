@@ -108,7 +108,7 @@ def _pooling(
     require(len(x.row) in (axes, axes + 1), x, "mixes the rows of a batch")
     channels, positions = x.row[:-axes], math.prod(x.row[-axes:])
     require(positions <= _MOST_POSITIONS, x, "is too large to follow")
-    one_hot = torch.eye(positions, dtype=torch.float64, device=x.device)
+    one_hot = torch.eye(positions, dtype=torch.float64)
     pooled = function(one_hot.view(positions, 1, *x.row[-axes:]), *args, **kwargs)
     matrix, row = pooled.flatten(1).T, (*channels, *pooled.shape[2:])
     x = x.alias((*channels, positions))

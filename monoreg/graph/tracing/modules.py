@@ -11,8 +11,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from monoreg.graph.nodes import Leaf
-from monoreg.graph.tracing.free import is_batched, run_on_samples, traced_or_free
-from monoreg.graph.tracing.layers import linear
+from monoreg.graph.tracing.free import is_batched, nodes_read, run_on_samples, traced_or_free
 from monoreg.graph.tracing.rules import gathered, joint_indices
 from monoreg.graph.tracing.tracer import Recording, Tracer, tracers_in
 from monoreg.layers import LinearEmbedding
@@ -91,7 +90,7 @@ def _record_leaf(
 ) -> Tracer:
     if type(module) is LinearEmbedding:  # Its weights say more than their signs do.
         rows = args[0].alias(dtype=module.bias.dtype)
-        return linear(rows, module.coefficients(), module.bias)
+        return torch.nn.functional.linear(rows, module.coefficients(), module.bias)  # type: ignore[return-value]
     name = recording.names[id(module)]
     guarantee = module.guarantee()
     (outputs, inputs), layout = guarantee.signs.shape, guarantee.layout
@@ -108,14 +107,15 @@ def _record_leaf(
     if not (is_batched(recording, first, second) and (first.shape[1:] or (1,))[-1] == outputs):
         recording.refuse(f"gets another shape from {name} than it should")
     source = gathered(parts, torch.cat([each.view(1, -1) for each in joint_indices(parts)], 1))
-    sample, device = first.reshape(len(first), -1), recording.device
+    sample = first.reshape(len(first), -1).cpu()
     starts = range(0, sample.shape[1], outputs)  # Middle axes share the guarantee.
     guarantee = replace(
         guarantee,
-        signs=guarantee.signs.to(device).repeat(len(starts), 1),
+        signs=guarantee.signs.cpu().repeat(len(starts), 1),
         shapes=frozenset((k, s + output, i) for k, output, i in guarantee.shapes for s in starts),
-        box=None if guarantee.box is None else guarantee.box.detach().to(device, torch.float64),
+        box=None if guarantee.box is None else guarantee.box.detach().cpu().double(),
         layout=None,
     )
-    node = Leaf((source.node,), sample.shape[1], sample, guarantee)
-    return Tracer(recording, recording.add(node), first.shape[1:], first.dtype)
+    reads = nodes_read(tracers_in(further, kwargs))
+    node = Leaf((source.node,), sample.shape[1], sample, guarantee, reads=reads)
+    return Tracer(recording, recording.add(node), first.shape[1:], first.dtype, first.device)

@@ -12,6 +12,7 @@ from monoreg.graph.activations import ACTIVATIONS, Steps
 from monoreg.graph.nodes import Clamp, Elementwise, Leaky, Node, Product, Scale, Shift, Sum
 from monoreg.graph.tracing.rules import aligned, constant, per_unit, promoted, require, rule
 from monoreg.graph.tracing.tracer import Tracer
+from monoreg.probing.devices import CPU
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _WIDE_INTEGERS = (torch.int32, torch.int64)
@@ -81,9 +82,9 @@ rule("expm1")(lambda x: x.exp() - 1)
 @rule("where", spaces=[torch], integers=True)
 def _where(mask: Tensor, a: Any, b: Any) -> Tracer:
     x = next(each for each in (mask, a, b) if isinstance(each, Tracer))
-    dtype = torch.result_type(*(_empty(each) for each in (a, b)))
+    dtype = torch.result_type(*(_empty(each, CPU) for each in (a, b)))
     require(mask.dtype == torch.bool and dtype.is_floating_point, x, "selects among integers")
-    chosen = mask.to(torch.float64)
+    chosen = mask.alias(dtype=torch.float64) if isinstance(mask, Tracer) else mask.double()
     return _add(a * chosen, b * (1 - chosen).relu()).alias(dtype=dtype)
 
 
@@ -189,7 +190,8 @@ def _to(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     args = tuple(map(_empty, args))
     if not isinstance(x, Tracer):
         return x.to(*args, **kwargs)
-    dtype = _empty(x).to(*args, **kwargs).dtype
+    converted = _empty(x).to(*args, **kwargs)
+    dtype, x = converted.dtype, x.alias(device=converted.device)
     if dtype in _WIDE_INTEGERS and x.is_floating_point():
         return _steps(x, "trunc", torch.trunc, dtype)
     keeps = (x.dtype, torch.float32, torch.float64, torch.int64)
@@ -197,9 +199,11 @@ def _to(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return x.alias(dtype=dtype)
 
 
-def _empty(x: Any) -> Any:
+def _empty(x: Any, device: torch.device | None = None) -> Any:
     """A tracer as an ordinary tensor of its dtype."""
-    return torch.empty(0, dtype=x.dtype, device=x.device) if isinstance(x, Tracer) else x
+    if not isinstance(x, Tracer):
+        return x
+    return torch.empty(0, dtype=x.dtype, device=device or x.device)
 
 
 for _name, _dtype in {

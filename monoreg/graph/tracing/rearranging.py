@@ -171,7 +171,7 @@ def _unbind(x: Tracer, dim: int = 0) -> tuple[Tracer, ...]:
 
 @rule("clone")
 def _clone(x: Tracer) -> Tracer:
-    return Tracer(x.recording, x.node, x.row, x.dtype)
+    return Tracer(x.recording, x.node, x.row, x.dtype, x.device)
 
 
 @rule("contiguous", "detach", "positive")

@@ -135,7 +135,7 @@ def _min(x: Tracer, dim: Any = (), keepdim: bool = False) -> Any:
 def _sort(x: Tracer, dim: int = -1, descending: bool = False, *, stable: Any = None) -> _Values:
     groups, dim = _against_all(x, dim), within_row(x, dim)
     size = x.row[dim - 1]
-    place = torch.arange(size, device=x.device).view(-1, *[1] * (len(x.row) - dim)).expand(x.row)
+    place = torch.arange(size).view(-1, *[1] * (len(x.row) - dim)).expand(x.row)
     rank = place if descending else size - 1 - place
     return _Values(groups.apply(Maximum, rank.flatten(), row=x.row))
 
@@ -158,7 +158,7 @@ def _log_softmax(x: Tracer, dim: int, _stacklevel: int = 3, dtype: Any = None) -
     """`-logsumexp(x[j] - x[i])`, in which the term of j = i is exactly 0."""
     require(dtype is None and _stacklevel in (3, 5), x, "takes a softmax in another dtype")
     groups, dim = _against_all(x, dim), within_row(x, dim)
-    own = torch.eye(x.row[dim - 1], device=x.device)
+    own = torch.eye(x.row[dim - 1])
     others = (1 - own).view(-1, *[1] * (len(x.row) - dim), len(own))
     return -_logsumexp((groups - x.unsqueeze(-1)) * others, -1).alias(dtype=x.dtype)
 

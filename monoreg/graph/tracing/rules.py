@@ -17,9 +17,12 @@ from torch.nn import functional
 from monoreg.graph.intervals import MOST_TERMS
 from monoreg.graph.nodes import Gather
 from monoreg.graph.tracing.tracer import Tracer
+from monoreg.probing.devices import CPU
 
 RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
 TAKE_INTEGERS: set[Callable[..., Any]] = set()
+# These look at the device of an ordinary tensor. All other rules get a copy of it on the CPU.
+READ_DEVICES = {Tensor.to, Tensor.type_as}
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 
@@ -56,13 +59,12 @@ def require(condition: object, x: Tracer, reason: str) -> None:
 def constant(value: Any, x: Tracer, *, finite: bool = True) -> Tensor:
     """A copy of a number or an ordinary tensor, as it is at this moment of the pass."""
     if isinstance(value, int | float):
-        value = torch.tensor(float(value), dtype=torch.float64, device=x.recording.device)
+        value = torch.tensor(float(value), dtype=torch.float64)
     plain = type(value) in (Tensor, nn.Parameter) and not value.is_complex()
     require(plain, x, "combines values in a way that cannot be followed")
     value = value if value.layout == torch.strided else value.to_dense()
-    value = value.to(
-        x.recording.device, None if value.is_floating_point() else torch.float64, copy=True
-    )
+    value = value.to(CPU, copy=True)
+    value = value if value.is_floating_point() else value.double()
     sound = value.isfinite().all() if finite else not value.isnan().any()
     require(sound, x, "has a weight that is NaN or infinite")
     return value
@@ -95,13 +97,13 @@ def broadcast(x: Tracer, row: Sequence[int]) -> Tracer:
     """`x`, repeated along its unit dimensions to fit `row`."""
     if not row or tuple(row) == x.row:
         return x
-    spread = torch.broadcast_tensors(indices(x), torch.empty(1, *row, device=x.device))[0]
+    spread = torch.broadcast_tensors(indices(x), torch.empty(1, *row))[0]
     return gathered([x], spread)
 
 
 def indices(x: Tracer, start: int = 0) -> Tensor:
     """A batch of one row whose values are the numbers of `x`'s units."""
-    return torch.arange(start, start + math.prod(x.row), device=x.device).view(1, *x.row)
+    return torch.arange(start, start + math.prod(x.row), device=CPU).view(1, *x.row)
 
 
 def joint_indices(parts: Sequence[Tracer]) -> list[Tensor]:

@@ -6,7 +6,6 @@ number of rows is refused, so the one recorded pass holds for every input.
 
 import math
 import sys
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -17,14 +16,30 @@ from monoreg import torch_private
 from monoreg.graph.bounds.dependence import dependence_rule
 from monoreg.graph.bounds.values import evaluate
 from monoreg.graph.nodes import Node
+from monoreg.probing.devices import CPU
 
 WIDEST = 1 << 22
+# Tracing does not watch the clock, so that a slow backbone cannot cost a proof. This ends a pass
+# that unrolls a very long loop, after some ten seconds.
+_MOST_NODES = 100_000
 _RUNNING = {"forward": "self", "_record_leaf": "module"}  # Functions, and their modules.
 Follow = Callable[["Recording", Any, Sequence[Any], dict[str, Any]], Any]
 
 
 class Unsupported(Exception):
     """The forward pass does something that the graph cannot account for."""
+
+
+class Patched(Unsupported):
+    """A hook changes what a module does."""
+
+
+class NotFinite(Unsupported):
+    """The model gave NaN or infinity at a point of the domain."""
+
+
+class MixesRows(Unsupported):
+    """A row's output was seen to depend on the other rows of its batch."""
 
 
 class Recording:
@@ -34,16 +49,22 @@ class Recording:
         points: (rows, inputs) on which the parts that are not traced are run.
         constrained: a mask of the inputs.
         follow: records one call of a torch function.
+        default_device: where the model's own code expects its new tensors to go.
     """
 
     def __init__(
-        self, model: nn.Module, points: Tensor, constrained: Tensor, follow: Follow, deadline: float
+        self,
+        model: nn.Module,
+        points: Tensor,
+        constrained: Tensor,
+        follow: Follow,
+        default_device: torch.device,
     ) -> None:
         self.names = {
             id(module): (f"layer {name!r}" if name else "the model") + f" ({type(module).__name__})"
             for name, module in model.named_modules()
         }
-        self.device, self.follow, self.deadline = points.device, follow, deadline
+        self.follow, self.default_device = follow, default_device
         self.input = Node((), points.shape[1], where="the model")
         self.nodes = [self.input]
         self.refusal: str | None = None
@@ -54,8 +75,8 @@ class Recording:
     def add(self, node: Node) -> Node:
         if not 0 < node.width <= WIDEST:
             self.refuse(f"has {node.width:,} units, where 1 to {WIDEST:,} can be followed")
-        if time.monotonic() > self.deadline:
-            self.refuse("could not be traced within the budget")
+        if len(self.nodes) >= _MOST_NODES:
+            self.refuse(f"takes more than {_MOST_NODES:,} steps, which is too many to follow")
         node.where = node.where or self.layer()
         self.nodes.append(node)
         return node
@@ -110,6 +131,8 @@ class Tracer(Tensor):
 
     Tensors that may share memory share the list `writes`. One that has missed a write through
     another cannot be read again, which is right whether or not they really are views.
+
+    It reports the device that the real tensor would be on, although the graph is on the CPU.
     """
 
     recording: Recording
@@ -117,14 +140,20 @@ class Tracer(Tensor):
     writes: list[None]
     _node: Node
     _seen: int
+    _device: torch.device
 
     @staticmethod
     def __new__(
-        cls: Any, recording: Recording, node: Node, row: Sequence[int], dtype: torch.dtype
+        cls: Any,
+        recording: Recording,
+        node: Node,
+        row: Sequence[int],
+        dtype: torch.dtype,
+        device: torch.device,
     ) -> Any:
-        self = torch_private.wrapper_tensor(cls, (1, *row), dtype, recording.device)
+        self = torch_private.wrapper_tensor(cls, (1, *row), dtype, CPU)
         self.recording, self.row, self._node = recording, tuple(row), node
-        self.writes, self._seen = [], 0
+        self.writes, self._seen, self._device = [], 0, device
         return self
 
     def __init__(self, *_: object) -> None:
@@ -135,6 +164,22 @@ class Tracer(Tensor):
         self.check_writes()
         return self._node
 
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return self._device
+
+    @property
+    def is_cpu(self) -> bool:  # type: ignore[override]
+        return self._device.type == "cpu"
+
+    @property
+    def is_cuda(self) -> bool:  # type: ignore[override]
+        return self._device.type == "cuda"
+
+    def reads(self) -> tuple[Node, ...]:
+        """The traced nodes whose values a function gets when it is given this tensor."""
+        return (self.node,)
+
     def check_writes(self) -> None:
         if self._seen != len(self.writes):
             self.recording.refuse("reads a tensor that was changed in place through a view")
@@ -144,8 +189,8 @@ class Tracer(Tensor):
 
     def samples(self) -> tuple[Tensor, Tensor]:
         """New tensors with the values at all the recording's points, and at all but the first."""
-        values = self.recording.sample(self.node).reshape(-1, *self.row)
-        return values.to(self.dtype, copy=True), values[1:].to(self.dtype, copy=True)
+        values = self.recording.sample(self.node).reshape(-1, *self.row).to(self.dtype)
+        return values.to(self.device, copy=True), values[1:].to(self.device, copy=True)
 
     def apply(self, kind: type[Node], *fields: Any, row: Sequence[int] | None = None) -> "Tracer":
         """The result of one more operation on this tensor alone."""
@@ -154,12 +199,18 @@ class Tracer(Tensor):
 
     def with_node(self, node: Node, row: Sequence[int]) -> "Tracer":
         """A new tensor for a new node."""
-        return Tracer(self.recording, self.recording.add(node), row, self.dtype)
+        return Tracer(self.recording, self.recording.add(node), row, self.dtype, self.device)
 
-    def alias(self, row: Sequence[int] | None = None, dtype: torch.dtype | None = None) -> "Tracer":
+    def alias(
+        self,
+        row: Sequence[int] | None = None,
+        dtype: torch.dtype | None = None,
+        device: torch.device | None = None,
+    ) -> "Tracer":
         """The same values, perhaps in the same memory."""
         row = self.row if row is None else row
-        return Tracer(self.recording, self.node, row, dtype or self.dtype).view_of(self)
+        dtype, device = dtype or self.dtype, device or self.device
+        return Tracer(self.recording, self.node, row, dtype, device).view_of(self)
 
     def view_of(self, other: "Tracer") -> "Tracer":
         self.writes, self._seen = other.writes, len(other.writes)
@@ -226,5 +277,5 @@ def tracers_in(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tracer]:
 
 
 _METADATA = {Tensor.dim, Tensor.is_floating_point, torch.is_floating_point} | {
-    getattr(Tensor, name).__get__ for name in ("dtype", "device", "ndim", "is_cpu", "is_cuda")
+    getattr(Tensor, name).__get__ for name in ("dtype", "ndim")
 }

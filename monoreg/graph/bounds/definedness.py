@@ -1,0 +1,176 @@
+"""Shows that no operation of a graph gives NaN or overflows on a box.
+
+The other analyses reason about real numbers. Their proofs hold for the model only if each
+logarithm and root gets a value that it is defined for, and each result fits its dtype. That goes
+for branches that no constrained feature reaches too, since one NaN spoils the output.
+
+Two things are taken on trust. A part that is not traced gives finite values, of about the size
+that it gave while it was recorded. And on a box with no bounds, sums and products of floats do not
+overflow, which any layer does at inputs near the largest float.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from monoreg.graph import nodes
+from monoreg.graph.activations import Activation
+from monoreg.graph.bounds.linear import linear_bounds
+from monoreg.graph.bounds.values import Bounds, value_bounds
+from monoreg.graph.intervals import Interval
+from monoreg.graph.nodes import Graph, Node
+
+_MOST_COEFFICIENTS = 1 << 25  # In the linear bounds of one batch of boxes: 256 MB.
+_MOST_BOXES = 1024
+_MOST_HALVINGS = 24
+
+
+class Fault(NamedTuple):
+    """A node that may be undefined or out of range, and what may happen there, as a predicate."""
+
+    node: Node
+    problem: str
+
+
+def find_fault(graph: Graph, box: Interval) -> Fault | None:
+    """A node that the bounds cannot show to be safe on the (1, inputs) box, or None.
+
+    Pass `graph.with_untraced_inputs()`, so that what feeds a part that is not traced counts too.
+    """
+    checker = _Checker(graph, is_unbounded=not bool(box.size().isfinite().all()))
+    fault, _, _ = checker.check(box, use_linear_bounds=False)
+    coefficients = graph.input.width * sum(node.width for node in graph.nodes)
+    most_boxes = min(_MOST_BOXES, _MOST_COEFFICIENTS // coefficients)
+    boxes = box
+    for _ in range(_MOST_HALVINGS):
+        if fault is None or len(boxes.low) > most_boxes:
+            break
+        fault, is_unsafe, influence = checker.check(boxes, use_linear_bounds=True)
+        unsafe = Interval(boxes.low[is_unsafe], boxes.high[is_unsafe])
+        boxes = _halves(unsafe, influence[is_unsafe], box)
+    return fault
+
+
+class _Checker:
+    def __init__(self, graph: Graph, is_unbounded: bool) -> None:
+        self.graph, self.is_unbounded, self.used = graph, is_unbounded, _used_units(graph)
+        self.calls = [node for node in graph.nodes if isinstance(node, nodes.Call)]
+
+    def check(
+        self, boxes: Interval, use_linear_bounds: bool
+    ) -> tuple[Fault | None, Tensor, Tensor]:
+        """The first fault, which boxes have one, and how much each input moves the faulty units."""
+        as_recorded = {node: _recorded_range(node, len(boxes.low)) for node in self.calls}
+        likely, coefficients = self._bounds(boxes, as_recorded, use_linear_bounds)
+        possible = self._bounds(boxes, {}, use_linear_bounds)[0] if self.calls else likely
+        first, influence = None, torch.zeros_like(boxes.low)
+        is_unsafe = torch.zeros_like(boxes.low[:, 0], dtype=torch.bool)
+        for node in self.graph.nodes[1:]:
+            for problem, units in self._problems(node, likely, possible).items():
+                # A box is charged to its first fault, as the bounds after that mean nothing.
+                units = units & self.used[node] & ~is_unsafe[:, None]
+                if units.any():
+                    first, is_unsafe = first or Fault(node, problem), is_unsafe | units.any(1)
+                    moved = node.sources[0] if isinstance(node, nodes.Elementwise) else node
+                    if coefficients:
+                        influence += (coefficients[moved].abs() * units[:, None]).sum(2)
+        return first, is_unsafe, influence
+
+    def _bounds(
+        self, boxes: Interval, fixed: Bounds, use_linear_bounds: bool
+    ) -> tuple[Bounds, dict[Node, Tensor]]:
+        # With no slack, so that sqrt(1 - x) is defined up to x = 1.
+        values = value_bounds(self.graph, boxes, 0, fixed=fixed)
+        if not use_linear_bounds:
+            return values, {}
+        tighter, coefficients = linear_bounds(self.graph, boxes, fixed)
+        return {node: values[node].intersection(tighter[node]) for node in values}, coefficients
+
+    def _problems(self, node: Node, likely: Bounds, possible: Bounds) -> dict[str, Tensor]:
+        """For each thing that may go wrong at the node, a (boxes, width) mask of its units."""
+        problems = {}
+        if isinstance(node, nodes.Elementwise) and node.activation.start > -torch.inf:
+            source, activation = node.sources[0], node.activation
+            floats = [dtype for dtype in source.dtypes if dtype.is_floating_point]
+            least = max(torch.finfo(dtype).tiny for dtype in (torch.float64, *floats))
+            is_defined = _is_defined(activation, possible[source], 0.0)
+            if activation.has_pole:
+                is_defined &= _is_defined(activation, likely[source], least)
+            problems[_undefined(activation)] = ~is_defined
+        for dtype in sorted(node.dtypes - {torch.bool}, key=str):
+            name = str(dtype).removeprefix("torch.")
+            problems[f"may overflow {name}"] = self._overflows(node, dtype, likely, possible)
+        return problems
+
+    def _overflows(
+        self, node: Node, dtype: torch.dtype, likely: Bounds, possible: Bounds
+    ) -> Tensor:
+        if not dtype.is_floating_point:
+            (low, high), limits = possible[node], torch.iinfo(dtype)
+            if isinstance(node, nodes.Gather | nodes.Call):  # These only pass integers on.
+                return torch.zeros_like(low, dtype=torch.bool)
+            if dtype == torch.int64 and self.calls:  # Sums of counts and indices stay far below.
+                low, high = likely[node]
+            return ~((low >= float(limits.min)) & (high <= float(limits.max)))
+        size = likely[node].size()
+        fits = size <= torch.finfo(dtype).max
+        explodes = isinstance(node, nodes.Elementwise) and node.activation.is_exponential
+        if self.is_unbounded and not explodes:
+            fits |= size.isinf()
+        return ~fits
+
+
+def _is_defined(activation: Activation, x: Interval, margin: float) -> Tensor:
+    is_above = x.low >= activation.start + margin
+    if activation.is_defined_below:
+        return is_above | (x.high <= activation.start - margin)
+    return is_above
+
+
+def _undefined(activation: Activation) -> str:
+    if activation.is_defined_below:
+        return "may divide by 0"
+    limit = "0 or less" if activation.has_pole else "below 0"
+    return f"takes {activation.name} of a value that may be {limit}"
+
+
+def _recorded_range(node: nodes.Call, boxes: int) -> Interval:
+    sample = node.sample.double().nan_to_num(0, 0, 0)
+    return Interval(sample.amin(0), sample.amax(0)).map(lambda side: side.expand(boxes, -1))
+
+
+def _used_units(graph: Graph) -> dict[Node, Tensor]:
+    """The units whose NaN would reach the graph's end. A factor of 0 does not stop one."""
+    like = graph.arguments
+    used = {node: like.new_zeros(node.width, dtype=torch.bool) for node in graph.nodes}
+    used[graph.scores].fill_(True)
+    for node in reversed(graph.nodes[1:]):
+        widths = [source.width for source in node.sources]
+        if isinstance(node, nodes.Gather):
+            read = like.new_zeros(sum(widths), dtype=torch.bool)
+            read[node.index[used[node]]] = True
+        elif isinstance(node, nodes.Linear):
+            groups = used[node].view(-1, len(node.weight)).any(1)
+            read = groups.repeat_interleave(node.weight.shape[1])
+        elif isinstance(node, nodes.Maximum):
+            read = used[node].repeat_interleave(widths[0] // node.width)
+        elif isinstance(node, nodes.Call):
+            read = used[node].any().expand(sum(widths))
+        else:
+            read = used[node].repeat(len(widths))
+        for source, part in zip(node.sources, read.split(widths), strict=True):
+            used[source] |= part
+    return used
+
+
+def _halves(boxes: Interval, influence: Tensor, whole: Interval) -> Interval:
+    """Cuts each box across the input that matters most, or else across its longest side."""
+    sides = ((boxes.high - boxes.low) / (whole.high - whole.low)).nan_to_num(0, 0, 0)
+    shares = (influence / influence.sum(1, keepdim=True)).nan_to_num(0, 0, 0)
+    column = (sides * (shares + 0.01)).argmax(1, keepdim=True)
+    middle = boxes.middle().gather(1, column)
+    return Interval(
+        torch.cat([boxes.low, boxes.low.scatter(1, column, middle)]),
+        torch.cat([boxes.high.scatter(1, column, middle), boxes.high]),
+    )
