@@ -13,7 +13,9 @@ import torch
 # Torch raises a plain RuntimeError for these on the CPU and on MPS, and for faults of a device.
 _EXHAUSTED = re.compile(r"out of memory|allocate memory|alloc_failed|bad_alloc|CUDA error", re.I)
 # Each of autograd's own messages has one of these, as in "derivative for ... is not implemented".
-_ABOUT_AUTOGRAD = re.compile(r"grad|derivative|backward|differentia", re.I)
+_ABOUT_AUTOGRAD = re.compile(
+    r"\bgrad\b|_grad\b|autograd|gradient|derivative|differentia|backward|in-?place|graph leaves"
+)
 _ABOUT_BATCHING = re.compile(r"vmap|batching rule|functorch|data pointer|storage", re.I)
 
 
