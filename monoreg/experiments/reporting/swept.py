@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from monoreg.experiments.reporting.summary import Group, Section
+from monoreg.experiments.running.overrides import key_of
 from monoreg.experiments.storing.record import Run
 
 
@@ -35,25 +36,40 @@ def sweeps(sections: Sequence[Section]) -> Iterator[Sweep]:
 
 
 def _sweeps(title: str, groups: list[Group], of_data: bool) -> Iterator[Sweep]:
-    overrides = (line for group in groups for line in group.runs[0].overrides)
-    keys = dict.fromkeys(line.lstrip("+~").partition("=")[0] for line in overrides)
-    settings = [{key: _value(group.runs[0], key) for key in keys} for group in groups]
-    for key in (key for key in keys if key.startswith("data.") == of_data):
-        lines: dict[str, dict[str, tuple[Any, Group]]] = {}
-        for group, own in zip(groups, settings, strict=True):
-            peers = [s for g, s in zip(groups, settings, strict=True) if g.method == group.method]
-            others = [k for k in keys if k != key and any(s[k] != own[k] for s in peers)]
-            label = " ".join([group.method, *(f"{k}={own[k]}" for k in others)])
-            lines.setdefault(label, {})[repr(own[key])] = own[key], group
-        found = {label: _ordered(list(line.values())) for label, line in lines.items()}
-        if found := {label: points for label, points in found.items() if len(points) > 1}:
-            yield Sweep(title, key, found)
+    """The sweeps among `groups`, over either the keys of `data` or all the others."""
+    keys = list(dict.fromkeys(key_of(line) for group in groups for line in group.runs[0].overrides))
+    for key in keys:
+        if key.startswith("data.") != of_data:
+            continue
+        points_by_label: dict[str, dict[str, tuple[Any, Group]]] = {}
+        for group in groups:
+            label = _line_label(group, groups, [other for other in keys if other != key])
+            value = _value(group.runs[0], key)
+            points_by_label.setdefault(label, {})[repr(value)] = value, group
+        lines = {
+            label: _ordered(list(points.values()))
+            for label, points in points_by_label.items()
+            if len(points) > 1
+        }
+        if lines:
+            yield Sweep(title, key, lines)
+
+
+def _line_label(group: Group, groups: list[Group], keys: list[str]) -> str:
+    """The group's method, with its value of each of `keys` that varies within that method."""
+    peers = [other.runs[0] for other in groups if other.method == group.method]
+    own = {key: _value(group.runs[0], key) for key in keys}
+    varied = [key for key in keys if any(_value(peer, key) != own[key] for peer in peers)]
+    return " ".join([group.method, *(f"{key}={own[key]}" for key in varied)])
 
 
 def _value(run: Run, key: str) -> Any:
     """The key's value in the run's config, or the choice if it names a config group."""
     if key in run.labels:
         return run.labels[key]
+    if key == "backbone":
+        chosen = (line.partition("=")[2] for line in run.overrides if key_of(line) == key)
+        return next(chosen, None)
     value: Any = run.config
     for part in key.split("."):
         value = dict(enumerate(value)) if isinstance(value, list) else value

@@ -14,8 +14,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from monoreg.errors import InputError, suggest
 
-_SECTIONS = ("data", "model", "penalty", "trainer", "logger", "experiment", "hydra")
-_TOP = (*_SECTIONS, "seed", "seeds", "methods", "baseline", "output_dir")
+_SECTIONS = ("data", "model", "penalty", "trainer", "logger", "experiment")
+_TOP = (*_SECTIONS, "hydra", "seed", "seeds", "methods", "baseline", "output_dir")
+_SUPERVISED_STUDY = "monoreg.experiments.studies.supervised.run"
 _OF_THE_SUPERVISED_STUDY = ("backbone", "repair", "metric")
 _OF_ANY_EXPERIMENT = ("run", "review", "direction")
 
@@ -26,26 +27,42 @@ def check_keys(config: DictConfig, overridden: Collection[str]) -> None:
     if read is None:
         return
     known = [*_TOP, *(f"experiment.{key}" for key in sorted(read))]
-    if "audit_seconds" in read:
+    if config.experiment.run == _SUPERVISED_STUDY:
         known += _OF_THE_SUPERVISED_STUDY
-    top = [str(key) for key in config if key != "metric" or config.metric is not None]
+    present = [str(key) for key in config if key != "metric" or config.metric is not None]
+    present += [f"experiment.{key}" for key in config.experiment]
     text = OmegaConf.to_yaml(config)
-    for key in [*top, *(f"experiment.{key}" for key in config.experiment)]:
-        if key not in known and not re.search(rf"\$\{{[^}}]*\b{re.escape(key)}\b", text):
-            name = key.rpartition(".")[2]
-            homes = [f"{part}.{name}" for part in _SECTIONS[:-1] if name in config[part]]
-            homes = [home for home in homes if home != key]
-            advice = f"Did you mean {homes[0]!r}?" if homes else suggest(key, known)
-            raise InputError(f"Nothing reads the setting {key!r}. {advice}")
-    # These only warn, as `compare` gives one trainer's settings to all its methods.
-    trees = str(config.model.get("_target_")).endswith(".BoostedTrees")
+    for key in present:
+        is_interpolated = re.search(rf"\$\{{[^}}]*\b{re.escape(key)}\b", text)
+        if key not in known and not is_interpolated:
+            raise InputError(f"Nothing reads the setting {key!r}. {_advice(key, config, known)}")
     for key in overridden:
-        if trees and key.startswith("trainer."):
-            warnings.warn(f"Boosted trees do not use {key}. Theirs are under model.", stacklevel=2)
-        elif key in ("model.hidden", "model.activation") and config.get("backbone"):
-            warnings.warn(f"The backbone takes the place of {key}.", stacklevel=2)
-        elif key == "trainer.violation_cost" and not config.penalty:
-            warnings.warn(f"A method with no penalty does not use {key}.", stacklevel=2)
+        # These only warn, as `compare` gives one trainer's settings to all its methods.
+        if reason := _why_unused(key, config):
+            warnings.warn(reason, stacklevel=2)
+
+
+def _advice(key: str, config: DictConfig, known: list[str]) -> str:
+    """Points to a section that has a key of the same name, as `trainer.lr` for `lr`."""
+    name = key.rpartition(".")[2]
+    for section in _SECTIONS:
+        if name in config[section] and f"{section}.{name}" != key:
+            return f"Did you mean '{section}.{name}'?"
+    return suggest(key, known)
+
+
+def _why_unused(key: str, config: DictConfig) -> str | None:
+    section, _, name = key.partition(".")
+    if section == "trainer" and str(config.model.get("_target_")).endswith(".BoostedTrees"):
+        return f"Boosted trees do not use {key}. Theirs are under model."
+    if key == "trainer.violation_cost" and not config.penalty:
+        return f"A method with no penalty does not use {key}."
+    if key in ("model.hidden", "model.activation") and config.get("backbone"):
+        return f"The backbone takes the place of {key}."
+    optimizer = config.trainer.get("optimizer")
+    if section == "trainer" and isinstance(optimizer, DictConfig) and name in optimizer:
+        return f"trainer.optimizer.{name} takes the place of {key}."
+    return None
 
 
 @functools.cache

@@ -13,6 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from monoreg.errors import InputError
 from monoreg.experiments.running.configs import Configs
 from monoreg.experiments.running.runner import Runner
+from monoreg.experiments.storing.record import Run
 
 Words = Sequence[str]
 
@@ -60,7 +61,7 @@ class Launcher:
             results.update(zip(waiting, rest, strict=True))
         return [results[i] for i in range(len(jobs))]
 
-    def _run_of(self, job: Words) -> Any:
+    def _run_of(self, job: Words) -> Run:
         config = self.context.config_loader.load_sweep_config(self.master, list(job))
         return self.runner.prepare(config, config.hydra)[0]
 

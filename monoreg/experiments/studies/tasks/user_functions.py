@@ -38,12 +38,15 @@ class UserFunction:
         crosses_rows, failure = {}, None
         for self.row_shape in shapes:
             try:
-                with _WatchForCrossedRows() as watch, warnings.catch_warnings(action="ignore"):
-                    self(trial_output, trial_y)
+                with warnings.catch_warnings(record=True, action="always") as said:
+                    with _WatchForCrossedRows() as watch:
+                        self(trial_output, trial_y)
+                    # torch's own losses broadcast out of the watch's sight, and warn of it.
+                    broadcasts = any("broadcasting" in str(each.message) for each in said)
             except Exception as error:
                 failure = error
             else:
-                crosses_rows[self.row_shape] = watch.seen
+                crosses_rows[self.row_shape] = watch.seen or broadcasts
         if not crosses_rows:
             raise InputError(
                 f"{what} fails on an output of shape {tuple(trial_output.shape)} and y of shape "
