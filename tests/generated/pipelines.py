@@ -159,13 +159,15 @@ def classifier(random, signs):
 
 def lightgbm_settings(random, signs):
     zero_as_missing = happens(random, 0.15)
+    # With no constraints, LightGBM 4.7 can crash as it trains by any method but "basic".
+    method = pick(random, ["basic", "intermediate", "advanced"])
     return {
         "n_estimators": int(random.integers(1, 7)),
         "num_leaves": 6,
         "learning_rate": 0.4,
         "min_child_samples": 3,
         "monotone_constraints": signs,
-        "monotone_constraints_method": pick(random, ["basic", "intermediate", "advanced"]),
+        "monotone_constraints_method": method if signs else "basic",
         "zero_as_missing": zero_as_missing,
         "linear_tree": happens(random, 0.05) and not zero_as_missing,
         "n_jobs": 1,

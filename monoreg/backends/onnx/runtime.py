@@ -1,6 +1,7 @@
 """Keeping a graph to what onnxruntime can run, which in float64 is not everything."""
 
 import re
+from typing import Any
 
 import onnx
 import onnxruntime
@@ -47,7 +48,7 @@ def _with_float32_operator(model: ModelProto, operator: str) -> ModelProto | Non
     present = {node.op_type for node in graph.node if not node.domain}
     # An operator that is not in the graph comes from one that the runtime expands, such as Gelu.
     moved = {operator} if operator in present else set(filter(_is_expanded, present))
-    nodes = []
+    nodes: list[onnx.NodeProto] = []
     for node in graph.node:
         nodes += _between_casts(node, doubles) if node.op_type in moved else [node]
     if len(nodes) == len(graph.node):
@@ -58,7 +59,7 @@ def _with_float32_operator(model: ModelProto, operator: str) -> ModelProto | Non
 
 
 def _is_expanded(operator: str) -> bool:
-    schema = onnx.defs.get_schema(operator)
+    schema: Any = onnx.defs.get_schema(operator)  # onnx's type stubs lack these two fields
     return schema.has_function or schema.has_context_dependent_function
 
 
