@@ -65,6 +65,7 @@ class MonotoneEstimator(BaseEstimator):
     trainer: Trainer | None
     validation_fraction: float
     random_state: Any
+    best_step_: int | None
 
     @fitting_environment()
     def fit(
@@ -173,7 +174,7 @@ class MonotoneEstimator(BaseEstimator):
         """Become the estimator that `fit` or a model file gave."""
         self.fitted_, self.encoding_, self.loss_ = fitted, fitted.encoding, fitted.objective
         self.constraints_, self.domain_ = fitted.encoding.constraints, fitted.encoding.domain
-        self.best_step_: int | None = None  # A model file does not record it.
+        self.best_step_ = None  # A model file does not record it.
         self.n_features_in_ = len(fitted.encoding.schema)
         self.__dict__.pop("feature_names_in_", None)
         if fitted.named:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from monoreg.models.fitting.objectives import Objective
 _LARGEST_STEP = 1.0  # on the link's scale. Beyond it a loss is far from its quadratic.
 _TOLERANCE = 1e-4  # of conjugate gradients, which is far below the noise of any fit
 
-Design = Tensor | sparse.csr_array
+Design: TypeAlias = Tensor | sparse.csr_array
 Solver = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
