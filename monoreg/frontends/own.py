@@ -6,7 +6,6 @@ from functools import cache
 from typing import Protocol, runtime_checkable
 
 import numpy as np
-import torch
 from torch import nn
 
 from monoreg.encoding.encoding import Encoding
@@ -19,11 +18,11 @@ from monoreg.frontends.registry import (
     library_of,
     model_name,
 )
-from monoreg.ir.features import ColumnFact, Cut, Feature, Features, Form, NotUnderstood, Rows
-from monoreg.ir.links import class_probabilities, selected
+from monoreg.ir.features import ColumnFact, Cut, Feature, Features, Form, NotUnderstood, Rows, dense
+from monoreg.ir.links import class_probabilities, product, selected
 from monoreg.ir.model import TableModel
 from monoreg.ir.parts import LinearPart, ModulePart, OpaquePart
-from monoreg.ir.terms import Link, Stack, Term
+from monoreg.ir.terms import Term
 from monoreg.probing.patches import find_patch
 from monoreg.schema.column import Column
 
@@ -74,8 +73,7 @@ def with_exposure(rate: Term, position: int, read: ReadCodes) -> Term:
         lambda rows: read(rows)[:, [position]],
         code_of=position,
     )
-    exposure = LinearPart(features, np.ones((1, 1)), np.zeros(1))
-    return Link(Stack([rate, exposure]), "product", _product, "joint", 1)
+    return product(rate, LinearPart(features, np.ones((1, 1)), np.zeros(1)))
 
 
 def find_change(model: object, description: str, methods: tuple[str, ...]) -> str | None:
@@ -112,6 +110,13 @@ def _self_describing(model: Model, call: Call) -> Term:
         raise NotUnderstood(f"the {call.method} of {model_name(model)} is not understood")
     is_second = getattr(model, "positive_class_", classes[1]) == classes[1]
     return selected(class_probabilities(output), [0, 1] if is_second else [1, 0])
+
+
+@frontend("monoreg", "BoostedTrees")
+def _bare_predictor(model: Model, call: Call) -> Term:
+    """A predictor by itself, which rounds its inputs to float32 as an encoding would."""
+    rounded = call.features.then(lambda rows: dense(rows).astype(np.float32))
+    return describe_predictor(model, rounded, 1)
 
 
 class _Substitution:
@@ -161,7 +166,3 @@ def _levels_of(column: Column, position: int) -> ColumnFact:
         return ColumnFact(position, categories=column.levels)
     in_order = int(column.high) + 1
     return ColumnFact(position, column.levels, column.levels, column.levels[in_order:])
-
-
-def _product(factors: torch.Tensor) -> torch.Tensor:
-    return factors[:, 0] * factors[:, 1]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from monoreg.ir.features import NotUnderstood
-from monoreg.ir.terms import Affine, Link, Sum, Term
+from monoreg.ir.terms import Affine, Link, Stack, Sum, Term
 
 _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "sigmoid": torch.sigmoid,
@@ -32,6 +32,22 @@ def linked(term: Term, name: str) -> Term:
     if name not in _FUNCTIONS:
         raise NotUnderstood(f"the function that follows its scores ({name}) is not understood")
     return Link(term, name, _FUNCTIONS[name])
+
+
+def powered(term: Term, exponent: float) -> Term:
+    """A power of a term, such as its inverse. It keeps or reverses the order of positive scores."""
+    if exponent == 1:
+        return term
+    sign = 1.0 if exponent > 0 else -1.0
+    tiny = float(np.finfo(float).tiny)
+    link = Link(term, "power", lambda scores: sign * scores**exponent, least_input=tiny)
+    return scaled(link, sign)
+
+
+def product(first: Term, second: Term) -> Term:
+    """The product of two terms of width 1, which keeps their order while neither is negative."""
+    factors = Stack([first, second])
+    return Link(factors, "product", lambda both: both[:, 0] * both[:, 1], "joint", 1, 0.0)
 
 
 def on_arrays(function: Callable[[np.ndarray], np.ndarray]) -> Callable[[Tensor], Tensor]:

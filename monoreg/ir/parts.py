@@ -182,3 +182,11 @@ class OpaquePart(Part):
 
     def evaluate(self, rows: Rows) -> np.ndarray:
         raise NotUnderstood(self.reason)
+
+
+def dense_layer(weight: np.ndarray, bias: np.ndarray) -> nn.Linear:
+    """The float64 layer `x @ weight + bias`, built without drawing random numbers."""
+    layer = nn.Linear(len(weight), len(bias), device="meta")
+    layer.weight = nn.Parameter(torch.tensor(np.array(weight.T, float), device="cpu"))
+    layer.bias = nn.Parameter(torch.tensor(np.array(bias, float), device="cpu"))
+    return layer

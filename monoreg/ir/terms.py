@@ -139,12 +139,14 @@ class Link(_OfOne):
             other. "joint" if no output falls as any input rises. "softmax" if an output never
             falls while the input in its place loses on no other.
         outputs: the width, if it is not that of the term.
+        least_input: it keeps the order only of inputs that are at least this.
     """
 
     name: str
     function: Callable[[Tensor], Tensor] = field(repr=False)
     kind: Literal["each", "joint", "softmax"] = "each"
     outputs: int | None = None
+    least_input: float = -np.inf
 
     @property
     def width(self) -> int:

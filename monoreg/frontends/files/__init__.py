@@ -1,0 +1,1 @@
+"""Opens other libraries' model files. None of these formats can hold code."""
