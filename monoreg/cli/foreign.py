@@ -1,117 +1,99 @@
-"""Reads a file of rows for a LightGBM, XGBoost or ONNX model, with each column as it takes it."""
+"""Reads a file of rows for another library's model, with each column as the model takes it."""
 
-import re
-import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from monoreg.checks.external import boosters
-from monoreg.checks.external.files.onnx_model import OnnxModel
-from monoreg.checks.external.scorer import stored_inputs
-from monoreg.cli.inputs import file_options, names
-from monoreg.data.io.reading import read_rows
-from monoreg.errors import InputError
+from monoreg.checks.tables.domains.given_rows import find_label, find_labels
+from monoreg.cli.inputs import file_options
+from monoreg.data.io.options import FileOptions
+from monoreg.data.io.reading import Reader, read_rows
+from monoreg.errors import InputError, suggest
+from monoreg.frontends.registry import Model, library_of
+from monoreg.spec.constraints import DIRECTIONS, Constraints
+
+# The keys, with their defaults, of any verb that takes such a model and constraints on it.
+FOREIGN_KEYS: dict[str, Any] = {
+    "increasing": [],
+    "decreasing": [],
+    "features": [],
+    "categories": [],
+    "class": None,
+}
 
 
-def foreign_rows(model: Any, given: dict[str, Any]) -> pd.DataFrame:
-    """The model's columns, in its order. `features=` names them if the model does not."""
-    path, options, listed = given["input"], file_options(given), names(given["features"])
-    stored, width = stored_inputs(model)
-    if stored and listed:
+def foreign_rows(model: Model, given: Mapping[str, Any]) -> pd.DataFrame:
+    """The model's columns, in its order and under its names. `features=` gives those it lacks."""
+    library, path, options = library_of(model), given["input"], file_options(given)
+    stored, count = library.inputs(model)
+    if stored and given["features"]:
         raise InputError(f"{given['model_file']} names its own columns. Leave out features=.")
-    wanted = stored or listed
+    wanted = _as_in_header(stored, path, options) if stored else given["features"]
     rows = read_rows(path, wanted, only=bool(wanted), **options)
-    if rows.shape[1] != width:
+    if rows.shape[1] != count:
         raise InputError(
-            f"{given['model_file']} takes {width} columns and does not name them, but "
-            f"{'features' if listed else path} has {rows.shape[1]}. List the model's columns in "
+            f"{given['model_file']} takes {count} columns and does not name them, but "
+            f"{'features' if wanted else path} has {rows.shape[1]}. List the model's columns in "
             "the order of training, as in 'features=[debt,income]'."
         )
-    levels = _levels(model, rows)
+    declared = dict.fromkeys(find_labels(given["categories"], rows.columns), "category")
     # Labels such as "007" or "NA" are read again, as they are written.
-    text = {name: each for name, each in levels.items() if all(isinstance(v, str) for v in each)}
-    if text:
-        rows = read_rows(path, list(rows), only=True, levels=text, **options)
-    if isinstance(model, OnnxModel):
-        columns = zip(rows.items(), model.dtypes, strict=True)
-        return pd.DataFrame({name: _for_onnx(model, cells, to) for (name, cells), to in columns})
-    for name in rows:
-        if name in levels:
-            rows[name] = _as_categories(rows[name], levels[name], boosters.library(model))
-        elif rows[name].dtype == "boolean":
-            rows[name] = rows[name].astype("Int8")
-        elif rows[name].dtype.kind == "O":
-            raise _not_numbers(rows[name])
-    return rows
+    if text := library.text_columns(model, rows.astype(declared)):
+        levels = {rows.columns[position]: known for position, known in text.items()}
+        rows = read_rows(path, list(rows), only=True, levels=levels, **options)
+    rows = library.from_file(model, rows.astype(declared))
+    return rows.set_axis(stored, axis=1) if stored else rows
 
 
-def foreign_directions(model: Any, columns: list[str]) -> dict[str, int]:
-    """The constraints that the file states. XGBoost's files state none."""
-    if isinstance(model, OnnxModel):
-        return model.directions
-    text = model.model_to_string(num_iteration=1) if boosters.library(model) == "lightgbm" else ""
-    signs = "".join(re.findall("^monotone_constraints=(.*)$", text, re.M)).split()
-    return {name: int(sign) for name, sign in zip(columns, signs, strict=False) if int(sign)}
+def asked_directions(given: Mapping[str, Any], columns: Sequence[str]) -> dict[str, int]:
+    """+1 or -1 for each column that `increasing=` and `decreasing=` name."""
+    directions: dict[str, int] = {}
+    for kind, sign in DIRECTIONS.items():
+        for name in given[kind]:
+            if (column := find_label(name, columns)) is None:
+                raise InputError(f"The model reads no column {name!r}. {suggest(name, columns)}")
+            if directions.setdefault(str(column), sign) != sign:
+                raise InputError(
+                    f"{name!r} is both increasing and decreasing. Keep it in one list."
+                )
+    return directions
 
 
-def _levels(model: Any, rows: pd.DataFrame) -> dict[str, list[Any]]:
-    """The columns that the model takes as labels, with the labels that it is known to have."""
-    if isinstance(model, OnnxModel):
-        text = [name for name, to in zip(rows, model.dtypes, strict=True) if to.kind == "O"]
-        return {name: model.levels(name) for name in text}
-    stored = boosters.stored_categories(model)
-    is_xgboost = boosters.library(model) == "xgboost"
-    if is_xgboost and not stored and (coded := boosters.categorical_positions(model)):
-        warnings.warn(
-            f"The model does not name the categories of {rows.columns[coded].tolist()}, as no "
-            "XGBoost before 3.1 does. The rows must hold their codes (0, 1, ...), not their names.",
-            stacklevel=2,
-        )
-    places = boosters.category_places(model, rows) if stored else []
-    return {rows.columns[place]: each for place, each in zip(places, stored, strict=True)}
-
-
-def _as_categories(cells: pd.Series, levels: list[Any], library: str | None) -> pd.Series:
-    unseen = [each for each in cells.dropna().unique().tolist() if each not in set(levels)]
-    if cells.notna().any() and not cells.isin(levels).any():
+def foreign_constraints(model: Model, given: Mapping[str, Any], columns: Sequence[str]) -> Any:
+    """The constraints that the settings ask for, or else those that the model's file states."""
+    stated = library_of(model).stated_directions(model)
+    directions = asked_directions(given, columns) or {columns[k]: s for k, s in stated.items()}
+    if not directions:
         raise InputError(
-            f"Column {cells.name!r} holds {unseen[:3]}, but the model's categories there are "
-            f"{levels[:8]}. Write them as they were in training."
+            f"{given['model_file']} states no constraints. Say what to check, as in "
+            f"'increasing=[{columns[0]}]' or 'decreasing=[{columns[-1]}]'."
         )
-    if unseen and library == "xgboost":
-        raise InputError(
-            f"Column {cells.name!r} holds {unseen[0]!r} in row {(cells == unseen[0]).idxmax()}. "
-            "XGBoost refuses a category that it was not trained on. Leave out such rows."
-        )
-    return cells.astype(object).astype(pd.CategoricalDtype([*levels, *unseen]))
+    return constraints_on(model, directions, given["class"])
 
 
-def _for_onnx(model: OnnxModel, cells: pd.Series, dtype: Any) -> pd.Series:
-    name = str(cells.name)
-    if dtype.kind == "O":
-        if name in model.directions and cells.dropna().isin(model.levels(name)).all():
-            return cells.astype(pd.CategoricalDtype(model.levels(name), ordered=True))
-        return cells
-    if cells.dtype.kind == "O":  # Our own export takes a date as the days since 1970.
-        dates = pd.to_datetime(cells.astype(object), format="ISO8601", errors="coerce")
-        if "directions" not in model.properties or (dates.isna() & cells.notna()).any():
-            raise _not_numbers(cells)
-        return (dates - pd.Timestamp(0)) / pd.Timedelta(days=1)
-    if dtype.kind == "f":
-        return cells.astype("Int8" if cells.dtype == "boolean" else dtype)
-    if (wrong := cells.isna() | (cells.astype(float) % 1 != 0)).any():
-        raise InputError(
-            f"The model takes whole numbers for {name!r}, but row {wrong.idxmax()} holds "
-            f"{cells[wrong].iloc[0]}. Correct it, or leave out the row."
-        )
-    return cells.astype(dtype)
-
-
-def _not_numbers(cells: pd.Series) -> InputError:
-    words = cells[cells.notna() & pd.to_numeric(cells.astype(object), errors="coerce").isna()]
-    words = words if len(words) else cells.dropna()
-    return InputError(
-        f"The model takes numbers for {cells.name!r}, but row {words.index[0]} holds "
-        f"{words.iloc[0]!r}. Give the column as it was in training."
+def constraints_on(model: Model, directions: Mapping[str, int], label: str | None) -> Any:
+    """The directions as constraints, on the class or the output that `class=` names."""
+    constraints = Constraints(
+        increasing=[name for name, sign in directions.items() if sign > 0],
+        decreasing=[name for name, sign in directions.items() if sign < 0],
     )
+    if label is None:
+        # Our own export keeps its constraints in every output.
+        count = len(getattr(model, "output_names", ()))
+        return dict.fromkeys(range(count), constraints) if count > 1 else constraints
+    classes = library_of(model).classes(model) or []
+    by_text = {str(each): each for each in classes}
+    if label in by_text or not label.isdecimal():
+        return {by_text.get(label, label): constraints}
+    position = int(label)
+    return {classes[position] if position < len(classes) else position: constraints}
+
+
+def _as_in_header(names: Sequence[str], path: str, options: Mapping[str, Any]) -> list[str]:
+    """A model's names as the file spells them. One that it lacks is left for the reader to name."""
+    try:
+        header = Reader(path, [], FileOptions(**options)).file.columns
+    except InputError:  # The model's names may settle which row is the header.
+        return list(names)
+    return [name if name in header else str(find_label(name, header) or name) for name in names]

@@ -74,7 +74,7 @@ def test_a_changed_predict_is_audited_as_it_is():
     model = fitted()
     model.predict = model.response
     result = audit(model, budget=0.5)
-    assert result.status == "unknown" and "is not monoreg's own" in str(result)
+    assert result.status == "unknown" and "predict has been replaced" in str(result)
 
 
 def two_bumps(constraints, domain):

@@ -1,1 +1,0 @@
-"""Opens other libraries' model files. None of these formats can hold code."""

@@ -1,1 +1,0 @@
-"""Reads a fitted estimator as column-wise steps and final models."""

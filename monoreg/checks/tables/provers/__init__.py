@@ -1,0 +1,1 @@
+"""One prover for each kind of part: linear, trees and modules."""
