@@ -16,14 +16,14 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_random_state
 from torch import Tensor, nn
 
-from monoreg.arguments import check_choice
+from monoreg.arguments import check_choice, check_number
+from monoreg.checks.tables.engine import audit_table
 from monoreg.checks.verdict import Audit
 from monoreg.encoding.encoding import Encoding
 from monoreg.errors import InputError
 from monoreg.ir.model import TableModel
 from monoreg.models.assembled import Assembled
 from monoreg.models.estimators import calibration, diagnostics
-from monoreg.models.estimators.auditing import audit_estimator
 from monoreg.models.estimators.preparing import (
     GivenValidation,
     TrainingTable,
@@ -218,7 +218,8 @@ class MonotoneEstimator(BaseEstimator):
     ) -> Audit:
         """What `monoreg.audit(estimator, ...)` returns: the verdict in the table's own terms."""
         check_is_fitted(self)
-        return audit_estimator(self, data, budget, seed, tolerance)
+        check_number("budget", budget)
+        return audit_table(self, data=data, budget=budget, seed=seed, tolerance=tolerance)
 
     def table_model(self) -> TableModel:
         """The fitted model as data, which is what the audit and the exports read."""

@@ -36,6 +36,7 @@ SALES = np.sqrt(X.spend) + np.sin(X.spend / 5) / 2 + (X.region == "n")
 def test_a_curvature_holds_on_the_raw_column(options, y, tmp_path):
     model = MonotoneRegressor(trainer=quick(80), random_state=0, **options).fit(X, y)
     assert model.score(X, y) > 0.6
+    assert model.audit().status == "proved"
     save(model, tmp_path / "model")
     grid = np.linspace(X.spend.min(), X.spend.max(), 50)
     for region in "ns":
