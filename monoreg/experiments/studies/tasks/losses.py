@@ -5,7 +5,7 @@ unit. The model's output is then `centre + scale * network(x)`.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from monoreg.experiments.studies.tasks.user_functions import UserFunction
 from monoreg.models.fitting.objectives import REGRESSION, Logistic
 from monoreg.reporting.metrics import class_scores, value_scores
 
+IN_OUTPUT_UNITS = frozenset({"slopes", "bounds", "anchors"})
 _CONSTANT_ITERATIONS = 50  # L-BFGS on a few numbers converges well within these.
 _LONGEST_CLASS_LIST = 100_000  # A larger label is an id, and would need a layer of gigabytes.
 
@@ -52,11 +53,12 @@ class ObjectiveLoss(TaskLoss):
     """A loss of the estimators, averaged over the values of `y`.
 
     Args:
-        exact: Keep 0 at 0 and scale by a power of two, so that a bound or an anchor holds to the
-            last digit in both units.
+        shapes: The names of the constraints in use. The network keeps those that are in the
+            output's units divided by `scale`. That is exact if `scale` is a power of two, and
+            for bounds and anchors if `centre` is 0.
     """
 
-    def __init__(self, splits: Splits, targets: Mapping[str, Tensor], exact: bool) -> None:
+    def __init__(self, splits: Splits, targets: Mapping[str, Tensor], shapes: Set[str]) -> None:
         self.name = str(splits.loss)
         self.kind: Any = Logistic if self.name == "logistic" else REGRESSION[self.name]
         if np.ndim(splits.quantile):
@@ -68,13 +70,17 @@ class ObjectiveLoss(TaskLoss):
         values = _flat(targets["train"])
         self.objective = self._fitted(values)
         link = self.objective.link_name
-        if link == "identity" and exact:
+        keeps_zero = bool(shapes & {"bounds", "anchors"})
+        if link == "identity" and keeps_zero:
             size = math.hypot(self.objective.centre, self.objective.scale)
-            self.objective = replace(self.objective, centre=0.0, scale=2 ** round(math.log2(size)))
+            self.objective = replace(self.objective, centre=0.0, scale=size)
+        if link == "identity" and shapes & IN_OUTPUT_UNITS:
+            power_of_two = 2.0 ** round(math.log2(self.objective.scale))
+            self.objective = replace(self.objective, scale=power_of_two)
         # Under a log or a logit, the objective only shifts the output, by the best constant.
         self.scale = self.objective.scale if link == "identity" else 1.0
         self.shift = _linear_at_zero(self.objective)
-        self.centre = 0.0 if exact else self.shift
+        self.centre = 0.0 if keeps_zero else self.shift
         self.subject = {"log": "the log of the prediction", "logit": "the log odds"}.get(
             link, "the prediction"
         )
@@ -184,13 +190,13 @@ class FunctionLoss(TaskLoss):
         return constant.detach()
 
 
-def task_loss(splits: Splits, targets: Mapping[str, Tensor], exact: bool) -> TaskLoss:
+def task_loss(splits: Splits, targets: Mapping[str, Tensor], shapes: Set[str]) -> TaskLoss:
     """The loss that `splits` names, fitted to the training targets."""
     if callable(splits.loss):
         return FunctionLoss(splits, targets)
     if splits.loss == "cross_entropy":
         return CrossEntropy(splits, targets)
-    loss = ObjectiveLoss(splits, targets, exact)
+    loss = ObjectiveLoss(splits, targets, shapes)
     if splits.outputs not in (None, loss.outputs):
         raise InputError(
             f"outputs is {splits.outputs}, but a row of y has {loss.outputs} values. Leave it out."

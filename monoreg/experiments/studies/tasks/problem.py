@@ -18,7 +18,7 @@ from monoreg.experiments.running.job import Job, build, build_trainer
 from monoreg.experiments.studies.backbones import WithBackbone
 from monoreg.experiments.studies.tasks.curves import response_curves
 from monoreg.experiments.studies.tasks.data import TaskData
-from monoreg.experiments.studies.tasks.losses import CrossEntropy, task_loss
+from monoreg.experiments.studies.tasks.losses import IN_OUTPUT_UNITS, CrossEntropy, task_loss
 from monoreg.experiments.studies.tasks.user_functions import UserFunction
 from monoreg.models.fitting.dispatch import learner_of
 from monoreg.repairing.result import Repair
@@ -29,7 +29,6 @@ from monoreg.training.batches import in_order, to_device
 from monoreg.training.seeding import seeded
 
 _TRIAL_ROWS, _CURVE_ROWS = 8, 4
-_IN_OUTPUT_UNITS = ("slopes", "bounds", "anchors")
 
 
 class Rescaled(nn.Module):
@@ -60,9 +59,8 @@ class TaskProblem:
         self.config, self.data, self.domain = config, data, data.domain
         given = data.splits.constraints
         listed = given.values() if isinstance(given, Mapping) else [given]
-        parts = [part for each in listed for part in as_list(each)]
-        exact = any(part.bounds or part.anchors for part in parts)
-        self.loss = task_loss(data.splits, data.targets, exact)
+        shapes = {shape for each in listed for part in as_list(each) for shape in part.shapes}
+        self.loss = task_loss(data.splits, data.targets, shapes)
         self.by_output = _by_output(given, self.loss.outputs)
         Claims(self.constraints(), self.domain)  # refuses a feature that the input lacks
         self.metrics = {
@@ -222,7 +220,7 @@ def _by_output(constraints: AnyConstraints, outputs: int) -> dict[int, list[Cons
 
 def _divided(constraints: Constraints, scale: float) -> Constraints:
     """The same constraints, for an output that is divided by `scale`."""
-    if scale == 1 or not set(_IN_OUTPUT_UNITS) & set(constraints.shapes):
+    if scale == 1 or not IN_OUTPUT_UNITS.intersection(constraints.shapes):
         return constraints
 
     def limits(sides: Any) -> list[float | None]:
