@@ -4,8 +4,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from monoreg.backends.onnx.runtime import open_session
 from monoreg.backends.onnx.terms import trace_terms
+from monoreg.frontends.onnx.model import open_session
 from monoreg.ir.features import Features
 from monoreg.ir.parts import AdditivePart, LookupTable, TreePart
 from monoreg.ir.trees import Ensemble, Tree

@@ -33,7 +33,7 @@ def ebm_case(random, folder):
     if happens(random, 0.3):
         scores = pick(random, model.term_scores_)
         scores.flat[random.integers(scores.size)] += random.normal(0, 0.3)
-    return Case(table, estimator_score(model), repr(model), model=model)
+    return Case(table, estimator_score(model), model, model=model)
 
 
 def statsmodels_case(random, folder):

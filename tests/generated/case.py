@@ -1,7 +1,7 @@
 """One generated model, and the claims that the audit is asked to decide."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,20 +15,18 @@ class Case:
 
     Attributes:
         score: The audited output for each row, from the model's own library and not from monoreg.
-        recipe: How the model was made, for the message about a false verdict.
+        recipe: How the model was made. It is printed only if needed, as a pipeline prints slowly.
         output: The class or output that the claims are about, if it is not the default one.
-        keys: Further words for the command.
         as_array: Whether the model takes an array, in which columns go by position.
         in_float32: Whether the model rounds to float32 though no column does.
     """
 
     table: RandomTable
     score: Callable[[pd.DataFrame], np.ndarray]
-    recipe: str
+    recipe: object
     model: object = None
     file: Path | None = None
     output: object = None
-    keys: list[str] = field(default_factory=list)
     as_array: bool = False
     in_float32: bool = False
 

@@ -58,7 +58,7 @@ def onnx_case(random, folder):
             return np.array([each[label] for each in scores])
         return scores[:, labels.index(label) if is_classifier else 0]
 
-    recipe = f"ONNX of {model!r}, with the labels {labels} and {options}"
+    recipe = model, labels, options
     return Case(table, score, recipe, file=folder / "model.onnx", output=label)
 
 

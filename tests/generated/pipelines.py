@@ -61,12 +61,16 @@ def _fitted(random, table, steps, as_array):
     return Case(
         table,
         lambda rows: score(inputs(rows)),
-        repr(model),
+        model,
         model=model,
         output=output,
         as_array=as_array,
-        in_float32=any(word in repr(model) for word in ("XGB", "float32")),
+        in_float32=any(map(_rounds_to_float32, model.get_params().values())),
     )
+
+
+def _rounds_to_float32(part):
+    return part is np.float32 or isinstance(part, xgboost.XGBModel)
 
 
 def input_signs(table, transform):

@@ -28,6 +28,7 @@ def main():
     parser.add_argument(
         "--show", nargs="+", default=[], help="also print cases with these statuses"
     )
+    parser.add_argument("--budget", type=float, default=1.0, help="seconds for each audit")
     options = parser.parse_args()
     records = []
     for seed in range(options.start, options.stop):
@@ -37,15 +38,15 @@ def main():
         start = time.process_time()
         with tempfile.TemporaryDirectory() as folder:
             try:
-                outcome = run_trial(seed, Path(folder), family)
+                outcome = run_trial(seed, family, Path(folder), options.budget)
             except Exception:
-                outcome = Outcome(family, "crashed", traceback.format_exc(limit=-6))
+                outcome = Outcome("crashed", traceback.format_exc(limit=-6))
         records.append((family, outcome.status, time.process_time() - start))
         if outcome.status in (*FAULTS, *options.show):
-            print(f"--- seed {seed}, {family}, {outcome.status}: {outcome.text}", flush=True)
+            print(f"--- seed {seed}, {family}, {outcome.status}: {outcome}", flush=True)
     results = pd.DataFrame(records, columns=["family", "status", "seconds"])
     counts = pd.crosstab(results.family, results.status, margins=True, margins_name="all")
-    print(counts.assign(median_cpu_seconds=results.groupby("family").seconds.median().round(2)))
+    print(counts.assign(mean_cpu_seconds=results.groupby("family").seconds.mean().round(2)))
     return int(results.status.isin(FAULTS).any())
 
 

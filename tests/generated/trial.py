@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from generated.additive import ebm_case, glum_case, statsmodels_case
 from generated.boosters import catboost_case, lightgbm_case, xgboost_case
-from generated.case import given_rows, random_claims
+from generated.case import Case, given_rows, random_claims
 from generated.onnx_files import onnx_case
 from generated.oracle import FalseVerdictError, check_counterexample, check_proof, falls_plainly
 from generated.own_models import own_case, own_export_case
@@ -35,7 +35,6 @@ FAMILIES = {
     "glum": (glum_case, 3),
     "own_export": (own_export_case, 2),
 }
-BUDGET = 0.3  # seconds; a model that cannot be decided is searched for about this long
 ATTEMPTS = 50
 
 
@@ -56,9 +55,14 @@ class Verdict:
 class Outcome:
     """`status` is the audit's, "refused" for an `InputError`, or "false" for a false verdict."""
 
-    family: str
     status: str
     text: str
+    case: Case | None = None
+
+    def __str__(self):
+        if self.case is None:
+            return self.text
+        return f"{self.text}\n{self.case.recipe}\n{dict(self.case.table.rows.dtypes)}"
 
 
 def family_of(seed):
@@ -66,8 +70,8 @@ def family_of(seed):
     return names[seed * 37 % len(names)]  # 37 shares no factor with 100, and spreads them out.
 
 
-def run_trial(seed, folder, family=None):
-    family = family or family_of(seed)
+def run_trial(seed, family, folder, budget):
+    """A model that the audit cannot decide is searched for about `budget` seconds."""
     random = np.random.default_rng(seed)
     np.random.seed(seed)  # scikit-learn draws from it when an estimator has no random_state.
     torch.manual_seed(seed)
@@ -76,20 +80,20 @@ def run_trial(seed, folder, family=None):
         case, claims = _case_and_claims(FAMILIES[family][0], random, folder)
         given = given_rows(random, case.table)
         route = case.file.name if case.file else "Python"
-        about = f"{claims} on {len(given)} rows, by {route}\n{case.recipe}\n{dict(given.dtypes)}"
+        about = f"{claims} on {len(given)} rows, by {route}"
         try:
             if case.file:
-                verdict = _by_command(case, claims, given, folder)
+                verdict = _by_command(case, claims, given, folder, budget)
             else:
-                verdict = _in_python(case, claims, given)
+                verdict = _in_python(case, claims, given, budget)
             _judge(random, case, claims, given, verdict)
         except InputError as error:
-            return Outcome(family, "refused", f"{error}\n{about}")
+            return Outcome("refused", f"{error}\n{about}", case)
         except FalseVerdictError as error:
-            return Outcome(family, "false", f"{error}\n{about}")
+            return Outcome("false", f"{error}\n{about}", case)
     statuses = set(verdict.by_feature.values())
     status = next(each for each in ("refuted", "unknown", "proved") if each in statuses)
-    return Outcome(family, status, f"{verdict.text}\n{about}")
+    return Outcome(status, f"{verdict.text}\n{about}", case)
 
 
 def _case_and_claims(make_case, random, folder):
@@ -128,7 +132,7 @@ def _judge(random, case, claims, given, verdict):
         check_counterexample(case, given, feature, claims[feature], pair, outputs)
 
 
-def _in_python(case, claims, given):
+def _in_python(case, claims, given, budget):
     names = list(given)
     labels = {name: names.index(name) if case.as_array else name for name in names}
     constraints = Constraints(
@@ -138,7 +142,7 @@ def _in_python(case, claims, given):
     if case.output is not None:
         constraints = {case.output: constraints}
     data = given.to_numpy() if case.as_array else given
-    result = audit(case.model, constraints, data=data, budget=BUDGET)
+    result = audit(case.model, constraints, data=data, budget=budget)
     name_of = {label: name for name, label in labels.items()}
     counterexamples = []
     for each in result.counterexamples[:3] + _worst_of_each_feature(result):
@@ -152,7 +156,7 @@ def _worst_of_each_feature(result):
     return tuple({each.feature: each for each in reversed(result.counterexamples)}.values())
 
 
-def _by_command(case, claims, given, folder):
+def _by_command(case, claims, given, folder, budget):
     rows, output = folder / "rows.csv", folder / "verdict.json"
     # In float64, so that the text holds each float32 exactly.
     given.astype(dict.fromkeys(given.select_dtypes("float32"), float)).to_csv(rows, index=False)
@@ -164,7 +168,7 @@ def _by_command(case, claims, given, folder):
         words.append(f"class={case.output}")
     printed = io.StringIO()
     with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
-        status = main([*words, f"budget={BUDGET}", *case.keys])
+        status = main([*words, f"budget={budget}"])
     if status == 2:
         raise InputError(printed.getvalue())
     if status not in (0, 1, 3):

@@ -4,22 +4,12 @@ import re
 from typing import Any
 
 import onnx
-import onnxruntime
 from onnx import ModelProto, TensorProto, helper
 
 from monoreg.errors import InputError
+from monoreg.frontends.onnx.model import open_session
 
 _NO_KERNEL = re.compile(r"Could not find an implementation for (\w+)")
-_FATAL_MESSAGES_ONLY = 4
-
-
-def open_session(model: ModelProto) -> onnxruntime.InferenceSession:
-    """A quiet session on one thread of the CPU."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = _FATAL_MESSAGES_ONLY
-    options.intra_op_num_threads = 1
-    providers = ["CPUExecutionProvider"]
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers)
 
 
 def make_runnable(model: ModelProto) -> ModelProto:

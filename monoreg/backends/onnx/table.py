@@ -14,8 +14,8 @@ from onnxscript import optimizer
 from monoreg.backends.onnx.columns import as_exported, column_input, read_column
 from monoreg.backends.onnx.contributions import Explanation, add_contributions
 from monoreg.backends.onnx.graph import DOUBLE, PREFIX, GraphBuilder
-from monoreg.backends.onnx.runtime import open_session
 from monoreg.backends.onnx.terms import trace_terms
+from monoreg.frontends.onnx.model import open_session
 from monoreg.ir.model import TableModel
 from monoreg.schema.levels import label_of
 from monoreg.schema.schema import Schema
