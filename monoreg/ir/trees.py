@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -112,6 +113,11 @@ class Ensemble:
         """The same trees, for a library that rounds each input to float32 before it compares."""
         cut, as_missing = least_rounding_to(self.cut), least_rounding_to(self.as_missing)
         return replace(self, cut=cut, as_missing=as_missing)
+
+    @cached_property
+    def tree_slices(self) -> list[slice]:
+        """The nodes of each tree."""
+        return [slice(*ends) for ends in pairwise([*self.roots.tolist(), len(self.left)])]
 
     @cached_property
     def depths(self) -> list[np.ndarray]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monoreg.checks.provers.trees.adjacent import TreeTooLarge, adjacent_leaves
 from monoreg.checks.provers.trees.cells import Cells
 from monoreg.checks.provers.trees.changes import Changes, Region
 from monoreg.checks.provers.trees.minimum import least_change
@@ -46,6 +47,8 @@ class Falls:
         self.least = 4 * float(np.finfo(float).eps * np.abs(value).max())
         self.bounds = self.changes.step_bounds()
         self.open = set(np.flatnonzero(self.bounds > self.least).tolist())
+        if self.open and _each_tree_is_monotone(ensemble, value, cells, column, check_time):
+            self.open.clear()
 
     def __iter__(self) -> Iterator[Fall]:
         changes, visits = self.changes, _FIRST_VISITS
@@ -75,3 +78,14 @@ class Falls:
         for box in self.changes.boxes(step, step + 1, only_falls=True):
             largest[box.tree] = max(largest.get(box.tree, 0), -box.change)
         return sum(largest.values())
+
+
+def _each_tree_is_monotone(
+    ensemble: Ensemble, value: np.ndarray, cells: Cells, column: int, check_time: Callable[[], None]
+) -> bool:
+    """Settles all steps at once, as a repaired forest with many thousands of them needs."""
+    pairs = adjacent_leaves(ensemble, cells, column, check_time)
+    try:
+        return all((value[before] <= value[after]).all() for before, after in pairs)
+    except TreeTooLarge:
+        return False
