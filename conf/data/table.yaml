@@ -6,6 +6,8 @@ decreasing: []
 ordered: null         # {grade: [A, B, C]}: the score rises along each list
 valley: []            # the score falls and then rises
 peak: []              # the score rises and then falls
+convex: []            # the slope never falls, on the column's training range
+concave: []           # the slope never rises: diminishing returns
 special: null         # {late: [96, 98]}: codes that stand outside a column's order
 positive_class: null  # the class that the constraints are about; required for text labels
 classes: null         # [low, mid, high]: ordered classes, lowest first

@@ -20,6 +20,8 @@ class ConstraintKeys:
     decreasing: Sequence[Feature] = ()
     valley: Sequence[Feature] = ()
     peak: Sequence[Feature] = ()
+    convex: Sequence[Feature] = ()
+    concave: Sequence[Feature] = ()
     ordered: Mapping[str, Sequence[Hashable]] | None = None
     special: Mapping[str, Sequence[Hashable]] | None = None
 
@@ -33,7 +35,8 @@ class ConstraintKeys:
 
     def lists(self) -> dict[str, Sequence[Feature]]:
         """The keys that list columns."""
-        return {key: getattr(self, key) for key in ("increasing", "decreasing", "valley", "peak")}
+        keys = ("increasing", "decreasing", "valley", "peak", "convex", "concave")
+        return {key: getattr(self, key) for key in keys}
 
     def by_column(self, key: str) -> dict[str, Sequence[Hashable]]:
         """`ordered` or `special`, with text for each column's name."""

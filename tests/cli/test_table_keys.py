@@ -78,6 +78,12 @@ def test_several_quantiles_split_by_time(train, monoreg_cli):
     assert "start" not in load("outputs/model.safetensors").columns_
 
 
+def test_a_shape_reaches_the_estimator(train):
+    table = read_table("rows.csv", "years", concave=[0], convex="late")
+    arguments = table.estimator_arguments()
+    assert (arguments["concave"], arguments["convex"]) == (["age"], ["late"])
+
+
 def test_a_blend_is_measured_and_proved(monoreg_cli):
     pytest.importorskip("lightgbm")
     ROWS[["age", "late", "years"]][:80].to_csv("rows.csv", index=False)

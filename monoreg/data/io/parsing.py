@@ -48,15 +48,8 @@ class CellParser:
         self.date_orders: dict[str, str] = {}
         self.text_columns: set[str] = set()
         self._factors: dict[str, float] = {}
-        self._marked_numbers: list[float] = []
-        self._mark_spellings = set(self.marks)
-        for mark in self.marks:
-            with suppress(ValueError):
-                self._marked_numbers.append(number := float(mark.replace(",", ".")))
-                for text in (f"{number:.{digits}f}" for digits in range(4)):
-                    self._mark_spellings |= (
-                        {text, text.replace(".", ",")} if float(text) == number else set()
-                    )
+        self._marked_numbers = _numbers_among(self.marks)
+        self._mark_spellings = self.marks.union(*map(_usual_spellings, self._marked_numbers))
 
     def present(self, cells: pd.Series) -> pd.Series:
         """The text of a column of numbers or dates, with null for each missing cell."""
@@ -230,6 +223,20 @@ class CellParser:
             f"Column {cells.name!r} has {first_cell(cells, differ)}, and no cell tells which part "
             f"is the day. Add {keys}."
         )
+
+
+def _numbers_among(marks: Collection[str]) -> list[float]:
+    numbers = []
+    for mark in marks:
+        with suppress(ValueError):
+            numbers.append(float(mark.replace(",", ".")))
+    return numbers
+
+
+def _usual_spellings(number: float) -> set[str]:
+    """Such as "-999", "-999.0" and "-999,00", to find a mark among cells that have units."""
+    with_points = {text for digits in range(4) if float(text := f"{number:.{digits}f}") == number}
+    return with_points | {text.replace(".", ",") for text in with_points}
 
 
 def _other_unit(cells: pd.Series, unit: str, where: str, advice: str) -> InputError:

@@ -16,6 +16,7 @@ from monoreg.data.io.kinds import has_padded_codes, spelled_kind
 from monoreg.data.io.options import FileOptions
 from monoreg.data.io.parsing import CellParser
 from monoreg.data.io.rows import RowFilter
+from monoreg.data.io.totals import RunningSums, summary_labels
 from monoreg.errors import InputError
 from monoreg.schema.inference import describe_column
 from monoreg.schema.kinds import Kind, intended_kind
@@ -57,6 +58,7 @@ class Reader:
         self.parser = CellParser(self.file, levels or {}, trained)
         outcome = "is not scored" if trained else "is left out"
         self.rows = RowFilter(self.file, {*chain(*self.parser.levels.values())}, outcome)
+        self._sums = RunningSums()
 
     @classmethod
     def for_model(cls, path: str | Path, trained: Schema, options: FileOptions) -> "Reader":
@@ -71,13 +73,15 @@ class Reader:
             name: "number" if column.kind == "boolean" else column.kind
             for name, column in self.parser.trained.items()
         }
-        quantities = [name for name, column in self.parser.trained.items() if not column.has_levels]
         self.file.refuse_uncomputed(kinds)
         has_data = False
         for cells in self.file.chunks():
             data = self.rows.by_layout(cells)
-            if unreadable := self.rows.labels(data[quantities]).index.tolist():
-                data = self.rows.without(data, {"a total": data.index.isin(unreadable)})
+            first = self.parser.trained.get(data.columns[0])
+            if first is not None and not first.has_levels and not self.file.is_parquet:
+                # A row that begins with "Total" in place of a number or a date cannot be scored.
+                labelled = data.index.isin(self._labels(data.iloc[:, :1]).index)
+                data = self.rows.without(data, {"a total": labelled})
             features = self._parse_without_totals(data, kinds)
             has_data = has_data or len(features) > 0
             yield Chunk(cells, features)
@@ -131,15 +135,16 @@ class Reader:
         """The parsed rows, less proved totals. With `ask`, a row that may be one is refused."""
         if data.empty or self.file.is_parquet:
             return self._parse(data, kinds)
-        labels = self.rows.labels(data)
+        labels = self._labels(data)
         numbers: dict[str, Kind] = {name: kind for name, kind in kinds.items() if kind == "number"}
         if len(labels):  # a label may stand in a column of numbers
             cells = data[list(numbers)]
             parsed = self._parse(cells.mask(cells.isin(labels.unique().tolist())), numbers)
         else:
             parsed = self._parse(data, kinds)
-        totals = self.rows.totals(parsed[list(numbers)], labels)
-        if ask and (doubtful := self.rows.doubtful):
+        totals = self._sums.find(parsed[list(numbers)], labels)
+        doubtful = data.index[totals.doubtful].difference(self.file.options.keep_rows).tolist()
+        if ask and doubtful:
             listed, prefix = ",".join(map(str, doubtful)), self.file.options.prefix
             raise InputError(
                 f"{self.rows.quote(data, doubtful[0])} may be a total. If so, add "
@@ -147,8 +152,13 @@ class Reader:
                 f"'{prefix}keep_rows=[{listed}]'."
             )
         if len(labels):
-            return self._parse(self.rows.without(data, {"a total": totals}), kinds)
+            return self._parse(self.rows.without(data, {"a total": totals.proved}), kinds)
         return parsed
+
+    def _labels(self, data: pd.DataFrame) -> pd.Series:
+        """The words such as "Total" in the rows that the user has not said to keep."""
+        labels = summary_labels(data, self.rows.levels)
+        return labels.drop(list(self.file.options.keep_rows), errors="ignore")
 
     def _parse(self, data: pd.DataFrame, kinds: Mapping[str, Kind]) -> pd.DataFrame:
         try:
