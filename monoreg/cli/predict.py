@@ -140,7 +140,7 @@ class _Scorer:
         order = np.argsort(-adverse, axis=1, kind="stable")[:, : self.reasons]
         is_adverse = np.take_along_axis(adverse, order, axis=1) > _ROUNDING
         reasons = np.full((len(features), self.reasons), None, dtype=object)
-        reasons[:, : order.shape[1]] = np.where(is_adverse, np.array(names, object)[order], None)
+        reasons[:, : order.shape[1]][is_adverse] = np.array(names, dtype=object)[order][is_adverse]
         return list(reasons.T)
 
     def _input_columns(self, chunk: Chunk, reader: Reader) -> pd.DataFrame:

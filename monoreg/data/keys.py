@@ -6,6 +6,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from pandas.api.types import is_list_like
 
 from monoreg.data.io.options import FileOptions
 from monoreg.errors import InputError, suggest
@@ -28,9 +29,7 @@ class ConstraintKeys:
     def __post_init__(self) -> None:
         for key, given in (("ordered", self.ordered), ("special", self.special)):
             is_mapping = isinstance(given, Mapping)
-            if given is not None and not (
-                is_mapping and all(np.ndim(v) == 1 for v in given.values())
-            ):
+            if given is not None and not (is_mapping and all(map(is_list_like, given.values()))):
                 raise InputError(f"data.{key} is {given!r}. Write 'data.{key}={{column:[a,b]}}'.")
 
     def lists(self) -> dict[str, Sequence[Feature]]:

@@ -233,7 +233,9 @@ class Encoding:
         schema = Schema.from_json(entry["schema"])
         encoders = []
         for column, stored in zip(schema, entry["encoders"], strict=True):
-            settings = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+            settings: dict[str, Any] = {
+                k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()
+            }
             encoders.append(_ENCODERS[settings.pop("encoder")](column, **settings))
         return cls(encoders, schema.file)
 

@@ -143,7 +143,7 @@ def find_column(feature: Hashable, names: Sequence[str]) -> str:
             raise InputError(
                 f"There is no column at position {feature}: the table has {len(names)}."
             )
-        return names[feature]
+        return names[int(feature)]
     if str(feature) not in names:
         raise InputError(f"There is no column {feature!r}. {suggest(feature, names)}")
     return str(feature)

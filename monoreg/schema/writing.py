@@ -2,6 +2,7 @@
 
 from datetime import date, timedelta
 from decimal import Decimal
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from pandas.api.extensions import ExtensionDtype
 
 from monoreg.schema.cells import SECONDS_A_DAY
 
-Dtype = np.dtype | ExtensionDtype
+Dtype: TypeAlias = np.dtype | ExtensionDtype
 
 
 def write_dates(days: np.ndarray, dtype: Dtype | None) -> pd.Series:
@@ -24,7 +25,7 @@ def write_dates(days: np.ndarray, dtype: Dtype | None) -> pd.Series:
         return pd.Series([None if pd.isna(each) else each.date() for each in stamps], dtype=dtype)
     storage = getattr(dtype, "pyarrow_dtype", dtype)
     if getattr(storage, "tz", None) is not None:
-        stamps = stamps.dt.tz_localize("UTC").dt.tz_convert(storage.tz)  # type: ignore[union-attr]
+        stamps = stamps.dt.tz_localize("UTC").dt.tz_convert(storage.tz)
     return stamps.dt.as_unit(_time_unit(dtype)).astype(dtype)
 
 
@@ -50,4 +51,4 @@ def as_object(cell: object, cell_type: type | None) -> object:
 def _time_unit(dtype: Dtype) -> str:
     if isinstance(dtype, np.dtype):
         return np.datetime_data(dtype)[0] if dtype.kind in "mM" else "us"
-    return getattr(dtype, "pyarrow_dtype", dtype).unit  # type: ignore[union-attr]
+    return getattr(dtype, "pyarrow_dtype", dtype).unit

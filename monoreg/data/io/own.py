@@ -81,9 +81,9 @@ def read_table(path: str | Path, target: str, **keys: Any) -> FileTable:
 
     # A time that is in `drop` orders the rows, and then goes. A group stays, and is no feature.
     if time in settings.columns.names("drop") and time != group:
-        parts = tuple(part.drop(columns=time) for part in parts)  # type: ignore[assignment]
+        parts = tuple(part.drop(columns=time) for part in parts)
     features = [name for name in parts[0] if name not in (target, roles.get("weight"), group)]
-    arguments = asdict(settings.target) | {"task": task}
+    arguments: dict[str, Any] = asdict(settings.target) | {"task": task}
     for key, listed in constraints.lists().items():
         arguments[key] = [_feature_name(feature, features) for feature in listed]
     return FileTable(
