@@ -1,7 +1,6 @@
 """What the verbs that train nothing take: a saved model, and a file of rows."""
 
-import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import pandas as pd
 
 from monoreg.data.io.options import FileOptions
 from monoreg.data.io.reading import Reader
-from monoreg.errors import InputError, suggest
+from monoreg.errors import InputError
 from monoreg.models import MonotoneClassifier, MonotoneRegressor, load
 
 Estimator = MonotoneClassifier | MonotoneRegressor
@@ -17,27 +16,6 @@ Estimator = MonotoneClassifier | MonotoneRegressor
 # The defaults of the keys of `FileOptions`, as `settings` takes them.
 FILE_KEYS: dict[str, Any] = {"missing": [], "skip_rows": [], "keep_rows": []}
 FILE_KEYS |= dict.fromkeys(("decimal", "dates", "first_year", "percent", "encoding", "sheet"))
-
-
-def settings(verb: str, overrides: Sequence[str], **defaults: Any) -> dict[str, Any]:
-    """Replaced by `monoreg.cli.overrides.settings`."""
-    chosen = dict(defaults)
-    for override in overrides:
-        key, _, value = override.partition("=")
-        if key not in defaults:
-            raise InputError(f"{verb} has no setting {key!r}. {suggest(key, defaults)}")
-        chosen[key] = names(value) if defaults[key] == [] else value.strip("'\"") or defaults[key]
-    if missing := [key for key, value in chosen.items() if value is ...]:
-        raise InputError(f"{verb} needs {missing[0]}=... See monoreg {verb} --help.")
-    return chosen
-
-
-def names(value: str | None) -> list[str]:
-    """The items of a setting such as `[debt, 'rate (%)']`."""
-    inner = (value or "").strip().removeprefix("[").removesuffix("]")
-    quote = '"' if '"' in inner else "'"
-    items = next(csv.reader([inner], quotechar=quote, skipinitialspace=True))
-    return [item.strip() for item in items if item.strip()]
 
 
 def whole_number(text: str | None) -> Any:

@@ -9,7 +9,7 @@ The fields of the encoders are written to model files: they are part of the form
 import math
 import warnings
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -267,53 +267,3 @@ def _shares_differ(trained: float, now: float, rows: int) -> bool:
     pairs = (now, expected), (1 - now, 1 - expected)
     divergence = sum(share * math.log(share / usual) for share, usual in pairs if share)
     return rows * divergence > _LEAST_SURPRISE
-
-
-# The names below let callers move to `encoder.column` one at a time, and then go.
-
-
-def _forward(self: Any, name: str) -> Any:
-    if name == "column" or name.startswith("__"):
-        raise AttributeError(name)
-    column = self.column
-    if name == "kind":
-        if isinstance(self, ExposureEncoder):
-            return "exposure"
-        return column.kind if column.kind in ("date", "ordered", "category") else "number"
-    if name == "levels" and column.has_levels:
-        return [level or "" for level in column.levels]
-    if name == "holds":
-        whole = "integers" if column.precision.kind == "i" else "reals"
-        return "booleans" if column.kind == "boolean" else whole
-    if name == "write":
-        if column.has_levels:
-            return lambda codes: column.write(codes).to_numpy()
-        return (
-            (lambda codes: pd.DatetimeIndex(column.write(codes)))
-            if column.kind == "date"
-            else np.asarray
-        )
-    moved = {"flags_missing": column.missing, "shown": column.label, "special": [*column.special]}
-    moved |= {"low": column.low, "high": column.high, "in_order": column.in_order}
-    if isinstance(self, ExposureEncoder):
-        moved |= {"fill": column.low, "turn": None}
-    if name not in moved:
-        raise AttributeError(name)
-    return moved[name]
-
-
-for _encoder in (NumberEncoder, CategoryEncoder, ExposureEncoder):
-    _encoder.__getattr__ = _forward  # type: ignore[union-attr]
-
-
-class _OfKind(type):
-    kinds: tuple[str, ...]
-
-    def __instancecheck__(cls, encoder: object) -> bool:
-        return isinstance(encoder, ColumnEncoder) and encoder.kind in cls.kinds  # type: ignore[union-attr]
-
-
-Number = _OfKind("Number", (), {"kinds": ("number", "date", "ordered", "exposure")})
-Date = _OfKind("Date", (), {"kinds": ("date",)})
-Ordered = _OfKind("Ordered", (), {"kinds": ("ordered",)})
-Category, Exposure = CategoryEncoder, ExposureEncoder

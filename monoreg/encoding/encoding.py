@@ -26,7 +26,6 @@ from monoreg.encoding.roles import column_roles
 from monoreg.errors import InputError
 from monoreg.schema.inference import learn_column
 from monoreg.schema.schema import MAX_COLUMNS, FileConventions, Schema, named, refuse_over
-from monoreg.schema.schema import find_column as find_column
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
 
@@ -87,11 +86,6 @@ class Encoding:
     def schema(self) -> Schema:
         """The raw columns, as training had them."""
         return Schema(tuple(encoder.column for encoder in self.encoders), self.file)
-
-    @property
-    def columns(self) -> Any:
-        """The old name of `encoders`."""
-        return self.encoders
 
     @property
     def names(self) -> list[str]:

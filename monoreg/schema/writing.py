@@ -23,9 +23,9 @@ def write_dates(days: np.ndarray, dtype: Dtype | None) -> pd.Series:
         return stamps.dt.to_period(dtype.freq)
     if isinstance(dtype, pd.ArrowDtype) and dtype.type is date:
         return pd.Series([None if pd.isna(each) else each.date() for each in stamps], dtype=dtype)
-    storage = getattr(dtype, "pyarrow_dtype", dtype)
-    if getattr(storage, "tz", None) is not None:
-        stamps = stamps.dt.tz_localize("UTC").dt.tz_convert(storage.tz)
+    zone = getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
+    if zone is not None:
+        stamps = stamps.dt.tz_localize("UTC").dt.tz_convert(zone)
     return stamps.dt.as_unit(_time_unit(dtype)).astype(dtype)
 
 

@@ -63,7 +63,8 @@ def test_the_report_has_what_a_reviewer_needs_and_names_stay_text(trained):
         assert part in page
     assert "<script" not in page
     validation = (trained / "validation.html").read_text()
-    assert all(part in validation and part in page for part in ("Gini", "GLM", "60 test"))
+    assert all(part in validation for part in ("Gini", "GLM", "60 test"))
+    assert "/validation.html" in page
 
 
 def test_predict_adds_the_positive_class_probability(monoreg_cli, trained):

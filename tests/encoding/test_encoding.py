@@ -111,7 +111,7 @@ def test_level_effects_do_not_leak_a_rows_own_target():
 def test_ordered_categoricals_and_reversed_orders():
     frame = pd.DataFrame({"size": pd.Categorical(["S", "L"], ["S", "M", "L"], ordered=True)})
     assert fit(frame, increasing=["size"]).read(frame).tolist() == [[0], [2]]
-    assert fit(frame, decreasing="size", ordered={"size": list("SML")}).columns[0].direction == -1
+    assert fit(frame, decreasing="size", ordered={"size": list("SML")}).encoders[0].direction == -1
 
 
 def test_empty_columns_and_clashing_names_work():
