@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,11 @@ from monoreg.encoding.columns import (
     ExposureEncoder,
     NumberEncoder,
 )
+from monoreg.encoding.derived import DerivedColumn, compute, fit_derived, rebuild_derived
 from monoreg.encoding.effects import cross_fitted, effective, standardised
 from monoreg.encoding.expansion import Expansion, Input
 from monoreg.encoding.fitting import fit_category_encoder, fit_number_encoder
+from monoreg.encoding.hidden_ratios import warn_of_hidden_ratios
 from monoreg.encoding.roles import column_roles
 from monoreg.errors import InputError
 from monoreg.schema.inference import learn_column
@@ -42,10 +44,12 @@ class Encoding:
     Attributes:
         encoders: One for each raw column, in order. Each holds that column's description.
         file: How the training file was written, if the rows came from one.
+        derived: Columns that are computed from the raw ones. Their inputs come last.
     """
 
     encoders: Sequence[ColumnEncoder]
     file: FileConventions | None = None
+    derived: tuple[DerivedColumn, ...] = ()
 
     @classmethod
     def fit(
@@ -55,12 +59,14 @@ class Encoding:
         weight: np.ndarray | None = None,
         *,
         level_codes: bool = False,
+        derived: Mapping[str, str] | None = None,
         **arguments: Any,
     ) -> Encoding:
         """Learn the schema from the training rows, and fit an encoder to each column.
 
         Args:
             level_codes: Whether each unordered column gives its code in place of indicators.
+            derived: A formula for each further column, such as "loan / income".
             arguments: The constraints and other arguments of `column_roles`.
         """
         frame = named(frame)
@@ -68,15 +74,21 @@ class Encoding:
         weight = np.ones(len(frame)) if weight is None else effective(weight)
         target = standardised(target, weight)
         encoders: list[ColumnEncoder] = []
+        all_codes = []
         for name, role in column_roles(list(frame.columns), **arguments).items():
             column, codes = learn_column(frame[name], role.hints, weight)
+            all_codes.append(codes)
             if role.is_exposure:
                 encoders.append(ExposureEncoder(column))
             elif column.is_ordered:
                 encoders.append(fit_number_encoder(column, role, codes, weight))
             else:
                 encoders.append(fit_category_encoder(column, codes, target, weight, level_codes))
+        warn_of_hidden_ratios(encoders, all_codes)
         encoding = cls(encoders)
+        if derived:
+            computed = fit_derived(derived, encoders, np.column_stack(all_codes), weight)
+            encoding = cls(encoders, derived=computed)
         refuse_over(len(encoding.inputs), MAX_INPUTS, "inputs once its text columns are expanded")
         if not encoding.inputs:
             raise InputError("The table has no column besides the exposure. Add a feature.")
@@ -95,7 +107,29 @@ class Encoding:
     @cached_property
     def inputs(self) -> list[Input]:
         """The network's inputs, in order."""
-        return [each for encoder in self.encoders for each in encoder.inputs()]
+        return [each for encoder in self.all_encoders for each in encoder.inputs()]
+
+    @property
+    def all_encoders(self) -> list[ColumnEncoder]:
+        """The encoders of the raw columns and then of the derived ones, as in `with_derived`."""
+        return [*self.encoders, *(each.encoder for each in self.derived)]
+
+    def sources(self, network_input: Input) -> Mapping[int, int | None]:
+        """The positions of the raw columns that an input reads, and how it moves with each.
+
+        That is 1 if it never falls as the column rises along its order, -1 if it never rises, 0 if
+        it does not move, and None if that is not known or the column has no order.
+        """
+        is_flag = network_input.kind == "flag"
+        for each in self.derived:
+            if each.encoder.name == network_input.column:
+                return {
+                    k: 0 if is_flag and sign is not None else sign for k, sign in each.signs.items()
+                }
+        position = self.schema.position(network_input.column)
+        if not self.schema[position].is_ordered:
+            return {position: None}
+        return {position: 0 if is_flag else 1}
 
     @property
     def domain(self) -> Domain:
@@ -129,7 +163,7 @@ class Encoding:
             in_file = source[encoder.name]
             column = replace(encoder.column, unit=in_file.unit, date_order=in_file.date_order)
             encoders.append(replace(encoder, column=column))
-        return Encoding(encoders, source.file)
+        return replace(self, encoders=encoders, file=source.file)
 
     def read(self, frame: pd.DataFrame) -> np.ndarray:
         """The codes (rows, columns) of a frame, with a warning where it is unlike training."""
@@ -180,9 +214,21 @@ class Encoding:
         return self.schema.write(codes)
 
     @cached_property
-    def expand(self) -> Expansion:
-        """Maps float64 codes (rows, columns) to the network's float32 inputs."""
-        return Expansion(self.inputs, self.names)
+    def expand(self) -> Callable[[Tensor], Tensor]:
+        """Maps float64 codes (rows, raw columns) to the network's float32 inputs."""
+        expansion = Expansion(self.inputs, [each.name for each in self.all_encoders])
+        return partial(self._derive_and_expand, expansion) if self.derived else expansion
+
+    def with_derived(self, codes: np.ndarray) -> np.ndarray:
+        """The codes of the raw columns, and then those of the derived ones."""
+        return self._with_derived(torch.tensor(codes, device="cpu")).numpy()
+
+    def _with_derived(self, codes: Tensor) -> Tensor:
+        computed = (compute(each.expression, codes)[:, None] for each in self.derived)
+        return torch.cat([codes, *computed], dim=1)
+
+    def _derive_and_expand(self, expansion: Expansion, codes: Tensor) -> Tensor:
+        return expansion(self._with_derived(codes))
 
     def expand_rows(self, codes: np.ndarray) -> Tensor:
         """`expand` for any number of rows, in bounded further memory."""
@@ -218,20 +264,41 @@ class Encoding:
 
     def to_json(self) -> dict[str, Any]:
         """The schema and the encoders as JSON values."""
-        encoders = [_encoder_to_json(encoder) for encoder in self.encoders]
-        return {"schema": self.schema.to_json(), "encoders": encoders}
+        entry = _encoders_to_json(self.encoders, self.file)
+        if self.derived:
+            entry["derived"] = _encoders_to_json([each.encoder for each in self.derived], None)
+            entry["derived"]["formulas"] = [each.formula for each in self.derived]
+        return entry
 
     @classmethod
     def from_json(cls, entry: dict[str, Any]) -> Encoding:
         """The inverse of `to_json`."""
         schema = Schema.from_json(entry["schema"])
-        encoders = []
-        for column, stored in zip(schema, entry["encoders"], strict=True):
-            settings: dict[str, Any] = {
-                k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()
-            }
-            encoders.append(_ENCODERS[settings.pop("encoder")](column, **settings))
-        return cls(encoders, schema.file)
+        encoders = _encoders_from_json(schema, entry["encoders"])
+        if "derived" not in entry:
+            return cls(encoders, schema.file)
+        computed = Schema.from_json(entry["derived"]["schema"])
+        formulas = dict(zip(computed.names, entry["derived"]["formulas"], strict=True))
+        own_encoders = _encoders_from_json(computed, entry["derived"]["encoders"])
+        return cls(encoders, schema.file, rebuild_derived(formulas, own_encoders, encoders))
+
+
+def _encoders_to_json(
+    encoders: Sequence[ColumnEncoder], file: FileConventions | None
+) -> dict[str, Any]:
+    schema = Schema(tuple(encoder.column for encoder in encoders), file)
+    return {"schema": schema.to_json(), "encoders": [_encoder_to_json(each) for each in encoders]}
+
+
+def _encoders_from_json(schema: Schema, entries: list[dict[str, Any]]) -> list[Any]:
+    encoders = []
+    for column, entry in zip(schema, entries, strict=True):
+        settings = {key: value for key, value in entry.items() if key != "encoder"}
+        settings |= {
+            key: tuple(value) for key, value in settings.items() if isinstance(value, list)
+        }
+        encoders.append(_ENCODERS[entry["encoder"]](column, **settings))
+    return encoders
 
 
 def _encoder_to_json(encoder: ColumnEncoder) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 class Input(NamedTuple):
-    """One input of the network, and how it follows from the code of the raw `column`.
+    """One input of the network, and how it follows from the code of a raw or derived `column`.
 
     Attributes:
         kind: A "value" is the code, clipped to `clip`, less `offset`, times `scale`. So is a
