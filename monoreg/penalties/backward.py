@@ -1,6 +1,5 @@
 """Reads and adjusts the autograd graph of a penalty, to spare work that changes no gradient."""
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,16 +12,6 @@ _NO_FORMULA = {"NotImplemented", "Error"}
 _PIECEWISE_CONSTANT = {
     f"{name}BackwardBackward0" for name in ("Threshold", "LeakyRelu", "Hardtanh")
 }
-# Autograd has no class of error to itself, but each of its messages has one of these words.
-_AUTOGRAD_WORDS = re.compile(
-    r"\bgrad\b|autograd|gradient|derivative|differentia|backward|inplace|in-place|graph leaves"
-)
-
-
-def is_autograd_failure(error: RuntimeError) -> bool:
-    """Whether autograd could not follow the model, as against a full device or a time limit."""
-    is_plain = type(error) in (RuntimeError, NotImplementedError)
-    return is_plain and _AUTOGRAD_WORDS.search(str(error)) is not None
 
 
 def prepare_double_backward(slopes: Tensor) -> bool:

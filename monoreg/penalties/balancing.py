@@ -14,8 +14,12 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 # The norm of the penalty's gradient over that of the task's, in a step that meets a violation.
-# scripts/studies/auto_weight.py measures it against fixed weights.
-GRADIENT_RATIO = 2.0
+# At 1 the two only balance, and a violation that the data ask for stays. The ratio rises while more
+# than the target share of the points violate, and falls back otherwise. It stops rising at a limit,
+# since beyond that it only stalls the fit. scripts/studies/auto_weight.py and shapes.py measure it.
+LOWEST_RATIO, HIGHEST_RATIO = 2.0, 10.0
+_TARGET_SHARE = 0.003
+_RISE, _FALL = 1.05, 1.01
 # The share of the task's running norm that each new measurement replaces. Early in training that
 # norm falls by orders of magnitude, so the memory is short.
 _NEW_SHARE = 0.3
@@ -31,15 +35,18 @@ class GradientBalance(nn.Module):
     serves the following steps. No value is read on the host.
 
     Attributes:
+        ratio: of the two gradients' norms.
         task_norm: the running norm of the task's gradient. It is 0 until one has been seen.
         new_squares: the squared norm that has arrived since the last step.
     """
 
+    ratio: Tensor
     task_norm: Tensor
     new_squares: Tensor
 
     def __init__(self, like: Tensor) -> None:
         super().__init__()
+        self.register_buffer("ratio", torch.full_like(like, LOWEST_RATIO))
         self.register_buffer("task_norm", torch.zeros_like(like))
         self.register_buffer("new_squares", torch.zeros_like(like))
         self._watch: _Watch | None = None
@@ -56,13 +63,18 @@ class GradientBalance(nn.Module):
         gradients = torch.autograd.grad(omega, parameters, allow_unused=True)
         norms = [_norm(each, last_weight) for each in gradients if each is not None]
         norm = torch.stack(norms).norm() if norms else torch.zeros_like(last_weight)
-        weight = GRADIENT_RATIO * self.task_norm / norm
+        weight = self.ratio * self.task_norm / norm
         weight = weight.where(weight.isfinite() & (weight > 0), last_weight)
         self._watch = _Watch(parameters, self.new_squares)
         scale = factor * weight
         return _Precomputed.apply(
             omega.detach(), scale, gradients, self._watch, *parameters
         ), weight
+
+    def follow(self, violating_share: float) -> None:
+        """Adjusts the ratio to the share of the penalty's points that violated in this step."""
+        change = _RISE if violating_share > _TARGET_SHARE else 1 / _FALL
+        self.ratio.mul_(change).clamp_(LOWEST_RATIO, HIGHEST_RATIO)
 
     def _update_task_norm(self) -> None:
         new = self.new_squares.sqrt()

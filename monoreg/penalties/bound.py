@@ -16,12 +16,62 @@ from monoreg.graph.bounds.values import value_bounds
 from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.tracing.capture import capture
 from monoreg.graph.tracing.tracer import Unsupported
-from monoreg.probing.probe import Probe
+from monoreg.probing.devices import CPU, default_device
+from monoreg.probing.probe import Probe, Transform
 from monoreg.spec.claims import AnyConstraints, Claims
 from monoreg.spec.domain import Domain
 
+# `project` zeroes weights up to these multiples of their tensor's typical size, in turn. The last
+# rounds take any size, since zeroing one path can bring another to light.
 _CUTS = [2.0**power for power in range(-12, 4)] + [math.inf] * 20
-_POINTS, _FAR = 1024, 0.1
+_MEASURED_POINTS = 1024
+_TRACED_POINTS = 4  # Only to learn the shapes of the parts that cannot be traced.
+_LARGE_CHANGE = 0.1  # In standard deviations of the output.
+
+
+class SlopeBounds:
+    """Lower bounds on the slopes of the model that `probe` has open, over the whole domain.
+
+    Raises `Unsupported` if the model's forward pass cannot be followed.
+    """
+
+    def __init__(self, probe: Probe) -> None:
+        self.probe = probe
+        self.graph = capture(probe, _fixed_points(probe, _TRACED_POINTS))
+        self._box = whole_box(self.graph, probe.domain, probe)
+        self._targets = Targets.of_directions(probe.claims)
+
+    def lowest(self, exact: bool = False) -> Tensor:
+        """Each direction's bound, on the CPU, with a graph to the weights.
+
+        An `exact` bound is the prover's: in float64, with rounding allowed for. Otherwise it is
+        in float32, which is quicker, unless the model is wider.
+        """
+        dtype = torch.promote_types(self.probe.like.dtype, torch.float32)
+        box = self._box if exact else Interval(*(side.to(dtype) for side in self._box))
+        slack = SLACK if exact else 0
+        with default_device(CPU):
+            gradients = gradient_bounds(self.graph, value_bounds(self.graph, box, slack), slack)
+            lowest = self._targets.lowest(gradients[self.graph.input])[0]
+        if not exact and lowest.isneginf().any():
+            raise Unsupported(self._why_unbounded())
+        return lowest * self.probe.claims.factor.abs().to(lowest)
+
+    def follows_updates(self) -> bool:
+        """Whether the graph holds the parameters themselves, and so stays right as they train.
+
+        It does not where a weight is computed from them, as batch normalisation's scale is.
+        """
+        own = {weight.untyped_storage().data_ptr() for weight in self.probe.parameters}
+        held = (value for node in self.graph.nodes for value in vars(node).values())
+        trained = (each for each in held if isinstance(each, Tensor) and each.requires_grad)
+        return all(each.untyped_storage().data_ptr() in own for each in trained)
+
+    def _why_unbounded(self) -> str:
+        cause = "a constrained feature passes a step, or is multiplied by something with no bound"
+        if self.graph.leaf is None:
+            return cause
+        return f"{cause}, such as the slope of {self.graph.leaf.where}"
 
 
 class RepairWarning(UserWarning):
@@ -35,7 +85,11 @@ class BoundPenalty(nn.Module):
     interval arithmetic. Once every `L_i >= 0`, `audit` proves the model at its first step.
     Training oscillates around that point, so call `repair(model)` at the end.
 
-    It takes the feed-forward nets that `audit` can prove, and refuses others with the reason.
+    It takes the feed-forward nets that `audit` can prove, and refuses others with the reason. A
+    branch that no constrained feature reaches, such as a text encoder, may be anything.
+
+    Args:
+        margin, transform: as for `GradientPenalty`.
 
     >>> from monoreg import Constraints, Domain
     >>> net = torch.nn.Linear(1, 1)
@@ -48,7 +102,14 @@ class BoundPenalty(nn.Module):
     # repaired, so they need not raise the weight until the net can hardly move.
     estimator_weight = 0.1
 
-    def __init__(self, constraints: AnyConstraints, domain: Domain, *, margin: float = 0.0) -> None:
+    def __init__(
+        self,
+        constraints: AnyConstraints,
+        domain: Domain,
+        *,
+        margin: float = 0.0,
+        transform: Transform | None = None,
+    ) -> None:
         super().__init__()
         self.claims = Claims(constraints, domain)
         if self.claims.shapes:
@@ -57,6 +118,7 @@ class BoundPenalty(nn.Module):
                 "Use GradientPenalty, which takes any shape."
             )
         self.margin = check_number("margin", margin, zero=True)
+        self.transform = transform
 
     def forward(self, model: nn.Module, x: Any = None, *args: Any, **kwargs: Any) -> Tensor:
         if torch.compiler.is_compiling():
@@ -73,7 +135,7 @@ class BoundPenalty(nn.Module):
         self.project(model, *args, **kwargs)
         change = (self._sample_outputs(model, args, kwargs) - before).square().mean(0).sqrt()
         moved = float(torch.where(change == 0, 0, change / before.std(0)).max())
-        if moved > _FAR:
+        if moved > _LARGE_CHANGE:
             warnings.warn(
                 f"Repairing the weights moved the outputs by {moved:.2g} times their standard "
                 "deviation, so the model may no longer fit. Train for longer or with a larger "
@@ -89,12 +151,12 @@ class BoundPenalty(nn.Module):
         Only weights on a path that can go the wrong way are touched, so a model whose bounds
         hold is left as it is. After training with the penalty those weights are near 0 already.
         """
-        with Probe(model, self.claims, args=args, kwargs=kwargs) as probe, torch.enable_grad():
+        with self._probe(model, args, kwargs) as probe, torch.enable_grad():
             weights = [weight for weight in probe.model.parameters() if weight.requires_grad]
             typical = [float(weight.detach().square().mean().sqrt()) for weight in weights]
             before = [weight.detach().clone() for weight in weights]
             for cut in _CUTS:
-                shortfall = -self._lowest(probe, exact=True).clamp(max=0).sum()
+                shortfall = -_lowest_slopes(probe, exact=True).clamp(max=0).sum()
                 if shortfall == 0:
                     return
                 if not (shortfall.requires_grad and shortfall.isfinite()):
@@ -111,36 +173,27 @@ class BoundPenalty(nn.Module):
             "softplus falls at its threshold: give it threshold=40."
         )
 
-    def _sample_outputs(self, model: nn.Module, args: tuple, kwargs: dict) -> Tensor:
-        with Probe(model, self.claims, args=args, kwargs=kwargs) as probe, torch.no_grad():
-            return probe(self._points(probe, _POINTS)).double()
+    def _probe(self, model: nn.Module, args: tuple, kwargs: dict) -> Probe:
+        return Probe(model, self.claims, transform=self.transform, args=args, kwargs=kwargs)
 
-    def _points(self, probe: Probe, count: int) -> Tensor:
-        return self.claims.domain.uniform(count, torch.Generator().manual_seed(0), like=probe.like)
+    def _sample_outputs(self, model: nn.Module, args: tuple, kwargs: dict) -> Tensor:
+        with self._probe(model, args, kwargs) as probe, torch.no_grad():
+            return probe(_fixed_points(probe, _MEASURED_POINTS)).cpu().double()
 
     def _omega(self, model: nn.Module, args: tuple, kwargs: dict) -> Tensor:
-        with Probe(model, self.claims, args=args, kwargs=kwargs) as probe:
-            return (self.margin - self._lowest(probe, exact=False)).relu().sum()
+        with self._probe(model, args, kwargs) as probe:
+            omega = (self.margin - _lowest_slopes(probe, exact=False)).relu().sum()
+        return omega.to(probe.like.device)
 
-    def _lowest(self, probe: Probe, exact: bool) -> Tensor:
-        """Each claim's bound: as the prover has it, or quickly in the model's own precision."""
-        try:
-            graph = capture(probe, self._points(probe, 4))
-            if graph.leaf is not None:
-                raise Unsupported(f"{graph.leaf.where} is constrained by itself")
-        except Unsupported as error:
-            raise InputError(
-                f"BoundPenalty cannot bound this model: {error}. Use GradientPenalty instead."
-            ) from error
-        box = whole_box(graph, self.claims.domain, probe)
-        if not exact:
-            box = Interval(*(side.to(probe.like) for side in box))
-        slack = SLACK if exact else 0
-        gradients = gradient_bounds(graph, value_bounds(graph, box, slack), slack)
-        lowest = Targets.of_directions(self.claims).lowest(gradients[graph.input])[0]
-        if not exact and lowest.isneginf().any():
-            raise InputError(
-                "BoundPenalty cannot bound this model: a constrained feature passes a step, or is "
-                "multiplied by something that has no bound. Use GradientPenalty instead."
-            )
-        return lowest * self.claims.factor.abs().to(lowest)
+
+def _lowest_slopes(probe: Probe, exact: bool) -> Tensor:
+    try:
+        return SlopeBounds(probe).lowest(exact)
+    except Unsupported as error:
+        raise InputError(
+            f"BoundPenalty cannot bound this model: {error}. Use GradientPenalty instead."
+        ) from error
+
+
+def _fixed_points(probe: Probe, count: int) -> Tensor:
+    return probe.domain.uniform(count, torch.Generator().manual_seed(0), like=probe.like)

@@ -10,8 +10,9 @@ import warnings
 import torch
 from torch import Tensor
 
-from monoreg.penalties.backward import input_layer, is_autograd_failure, prepare_double_backward
+from monoreg.penalties.backward import input_layer, prepare_double_backward
 from monoreg.penalties.batches import Batch
+from monoreg.probing.failures import is_autograd_failure
 from monoreg.probing.probe import Probe
 from monoreg.probing.slopes import FALLBACK_STEP, Slopes
 from monoreg.spec.claims import Claims

@@ -33,7 +33,7 @@ class Encodings:
     def __init__(self, model: Any, names: Sequence[str], inputs: Any) -> None:
         self.encoders = _find_encoders(unwrapped(model), names)
         self.outputs: dict[str, list[Any]] = defaultdict(list)
-        self._inputs = _tensors_in(inputs)
+        self._inputs = tensors_in(inputs)
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -49,7 +49,7 @@ class Encodings:
 
     def are_of(self, inputs: Any) -> bool:
         """Whether these are the very tensors that the recorded pass was given."""
-        tensors = _tensors_in(inputs)
+        tensors = tensors_in(inputs)
         return len(tensors) == len(self._inputs) and all(
             given is recorded for given, recorded in zip(tensors, self._inputs, strict=True)
         )
@@ -62,7 +62,7 @@ class Encodings:
                     f"The model did not call its encoder {name!r}. Name a module that it calls, "
                     "as `encoder(...)` and not as `encoder.forward(...)`."
                 )
-            for tensor in _tensors_in(self.outputs[name]):
+            for tensor in tensors_in(self.outputs[name]):
                 if tensor.ndim and len(tensor) != batch_size:
                     raise InputError(
                         f"The encoder {name!r} returns shape {tuple(tensor.shape)} for "
@@ -111,7 +111,7 @@ class ModelAtRows(nn.Module):
         self.encoder_inputs: dict[str, list[Any]] = {}
 
     def forward(self, x: Any, rows: Tensor, /, *args: Any, **kwargs: Any) -> Any:
-        if len(rows) != len(_tensors_in(x)[0]):
+        if len(rows) != len(tensors_in(x)[0]):
             raise ValueError("Each point needs a row.")  # Tells a probe that `rows` is per-row.
         if self.carried:
             x = x | take_rows(self.carried, rows, self.batch_size)
@@ -129,7 +129,7 @@ class ModelAtRows(nn.Module):
     def most_points(self) -> int:
         """How many points one call may take, since each gets a copy of its row's tensors."""
         outputs = {} if self.encodings is None else dict(self.encodings.outputs)
-        size = sum(tensor.nbytes for tensor in _tensors_in([self.carried, outputs]))
+        size = sum(tensor.nbytes for tensor in tensors_in([self.carried, outputs]))
         return self.batch_size * max(1, _MOST_BYTES // max(1, size))
 
     def replayed_modules(self) -> list[nn.Module]:
@@ -140,12 +140,18 @@ class ModelAtRows(nn.Module):
 def refuse_differing_inputs(first: Mapping[str, Any], second: Mapping[str, Any]) -> None:
     """Compares the encoders' inputs at two points that differ in the constrained features alone."""
     for name in first:
-        pairs = zip(_tensors_in(first[name]), _tensors_in(second[name]), strict=True)
-        if not all(torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in pairs):
+        if not are_same_tensors(tensors_in(first[name]), tensors_in(second[name])):
             raise InputError(
                 f"The encoder {name!r} reads a constrained feature, so its result cannot be reused "
                 "at other points. Leave it out of `encoders`, or name a part that reads none."
             )
+
+
+def are_same_tensors(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
+    """Whether two lists hold the same values, where NaN equals NaN."""
+    return len(first) == len(second) and all(
+        torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in zip(first, second, strict=True)
+    )
 
 
 def _find_encoders(model: Any, names: Sequence[str]) -> dict[str, nn.Module]:
@@ -178,12 +184,12 @@ def _forward_replaced(module: nn.Module, forward: Callable[..., Any]) -> Iterato
             attributes["forward"] = own
 
 
-def _tensors_in(values: Any) -> list[Tensor]:
+def tensors_in(values: Any) -> list[Tensor]:
     """The tensors in nested lists and dicts, also in a tokenizer's own kind of dict."""
     tensors = []
     for leaf in tree_leaves(values):
         if isinstance(leaf, Mapping):
-            tensors += _tensors_in(dict(leaf))
+            tensors += tensors_in(dict(leaf))
         elif isinstance(leaf, Tensor):
             tensors.append(leaf)
     return tensors

@@ -28,8 +28,9 @@ class Regularized(nn.Module):
     """Calls as `model` does. `regularization(x)` is the weighted penalty to add to the loss.
 
     With `weight="auto"`, each training step that meets a violation gets the weight at which the
-    penalty's gradient is twice as large as that of the rest of the loss has lately been. That
-    suits a loss and a target in any unit. `load_state_dict` restores what an automatic weight has
+    penalty's gradient is 2 to 10 times as large as that of the rest of the loss has lately been:
+    more while violations persist. That suits a loss and a target in any unit.
+    `load_state_dict` restores what an automatic weight has
     learned, and leaves a fixed weight as the constructor set it.
 
     Args:
@@ -124,6 +125,8 @@ class Regularized(nn.Module):
             self.weight = self.weight.to(omega.device)
         if self.balance is not None and is_training and omega.requires_grad:
             parameters = [each for each in self.parameters() if each.requires_grad]
+            if isinstance(self.penalty, GradientPenalty):
+                self.balance.follow(self.penalty.violating_share)
             if parameters:
                 weighted, self.weight = self.balance(omega, parameters, self.weight, every)
                 return weighted
@@ -174,4 +177,4 @@ def _choose_loaded(module: Regularized, state: dict[str, Any], prefix: str, *_: 
             del state[key]
     else:
         for name, values in module.balance.named_buffers(prefix + "balance"):
-            state[name] = _widened(state.get(name, torch.zeros_like(values)))
+            state[name] = _widened(state.get(name, values))

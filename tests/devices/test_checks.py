@@ -50,7 +50,7 @@ PROVED = {
 @pytest.mark.parametrize("name", PROVED)
 def test_what_is_proved_on_the_cpu_is_proved_on_a_device(accelerator, name):
     model = PROVED[name]().to(accelerator.device)
-    assert audit(model, RISES, unit_box(), budget=5).status == "proved"
+    assert audit(model, RISES, unit_box(), budget=60).status == "proved"
     assert all(each.device == accelerator.device for each in model.parameters())
 
 

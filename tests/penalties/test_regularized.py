@@ -6,7 +6,6 @@ from awkward import mlp
 from torch import nn
 
 from monoreg import BatchSampler, Constraints, Domain, GradientPenalty, InputError, Regularized
-from monoreg.penalties.balancing import GRADIENT_RATIO
 
 
 def regularized(slope=-1.0, high=1.0, **options):
@@ -89,7 +88,8 @@ def test_the_automatic_weight_sets_the_ratio_of_the_two_gradients(step, unit):
     weighted = model.regularization(x)
     of_penalty = gradient(weighted, model)
     ratio = of_penalty.norm() / gradient(loss(), model).norm()
-    assert ratio.item() == pytest.approx(GRADIENT_RATIO, rel=0.01)
+    assert ratio.item() == pytest.approx(model.balance.ratio.item(), rel=0.01)
+    assert ratio > 1
     omega = model.penalty(model.model, x)
     torch.testing.assert_close(weighted, model.weight * omega)
     torch.testing.assert_close(of_penalty, model.weight * gradient(omega, model))
