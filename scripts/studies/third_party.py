@@ -27,7 +27,7 @@ from monoreg import (
     violation_rates,
 )
 
-ROWS, BATCH, WIDTH, LEVELS = 2000, 128, 16, 5
+ROWS, BATCH, WIDTH, LEVELS, STEPS = 2000, 128, 16, 5, 400
 
 
 class Rows(NamedTuple):
@@ -111,15 +111,18 @@ def train(model: nn.Module, rows: Rows, steps: int) -> None:
         schedule.step()
 
 
+def mixup_penalty(name: str, domain: Domain) -> GradientPenalty:
+    transform = mean_of_members if name == "TabM" else None
+    sampler = MixupSampler(domain, 256)
+    return GradientPenalty(CASES[name][2], sampler, margin=0.05, transform=transform)
+
+
 def compare(name: str, steps: int, budget: float) -> None:
     build, draw, constraints = CASES[name]
     torch.manual_seed(0)
     rows, test = draw(), draw()
     domain = Domain.from_data(rows.x)
-    transform = mean_of_members if name == "TabM" else None
-    penalty = GradientPenalty(
-        constraints, MixupSampler(domain, 256), margin=0.05, transform=transform
-    )
+    penalty = mixup_penalty(name, domain)
     models = {
         "none": build(1),
         "mixup": Regularized(build(1), penalty, weight=10),
@@ -130,7 +133,7 @@ def compare(name: str, steps: int, budget: float) -> None:
         train(model, rows, steps)
         seconds, options = (
             time.process_time() - started,
-            {"args": test.args, "transform": transform},
+            {"args": test.args, "transform": penalty.transform},
         )
         error = (mean_of_members(model.eval()(test.x, *test.args)) - test.y).square().mean().sqrt()
         rate = violation_rates(model, constraints, domain, test=test.x, n=1, **options)["test"]
@@ -142,7 +145,7 @@ def compare(name: str, steps: int, budget: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", default=list(CASES), choices=list(CASES))
-    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--budget", type=float, default=3)
     options = parser.parse_args()
     print("| Module | Method | Test RMSE | Rows that violate | Audit | Seconds to train |")
