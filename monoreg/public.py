@@ -17,6 +17,8 @@ from monoreg.penalties.samplers import (
 )
 from monoreg.penalties.vision.group import GroupPenalty
 from monoreg.penalties.vision.latent import LatentPenalty, LatentRankPenalty
+from monoreg.repairing.repair import repair
+from monoreg.repairing.result import Repair
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
 
@@ -37,8 +39,10 @@ __all__ = [
     "MixupSampler",
     "Rate",
     "Regularized",
+    "Repair",
     "Sampler",
     "UniformSampler",
     "audit",
+    "repair",
     "violation_rates",
 ]

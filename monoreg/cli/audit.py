@@ -35,12 +35,8 @@ def audit(overrides: Sequence[str]) -> int:
     """Print the verdict on a saved model, and return it as the exit status."""
     keys = {"model_file": ..., "input": None, "output": None, "budget": "10"}
     given = settings("audit", overrides, **keys, **FOREIGN_KEYS, **FILE_KEYS)
-    budget = float(pd.to_numeric(given["budget"], errors="coerce"))
-    if not 0 < budget < math.inf:
-        raise InputError(f"budget is {given['budget']!r}. Give a number of seconds above 0.")
-    output = _output(given)
-    foreign = open_foreign(Path(given["model_file"]).expanduser())
-    model, constraints, rows = _own(given) if foreign is None else _foreign(foreign, given)
+    budget, output = budget_of(given), output_path(given, "verdict.json")
+    model, constraints, rows = question_of(given)
     try:
         verdict = monoreg.audit(model, constraints, data=rows, budget=budget)
     except InputError as error:
@@ -55,7 +51,22 @@ def audit(overrides: Sequence[str]) -> int:
     return _EXIT_STATUS[verdict.status]
 
 
-def _output(given: Mapping[str, Any]) -> Path | None:
+def budget_of(given: Mapping[str, Any]) -> float:
+    """The seconds that `budget=` gives."""
+    budget = float(pd.to_numeric(given["budget"], errors="coerce"))
+    if not 0 < budget < math.inf:
+        raise InputError(f"budget is {given['budget']!r}. Give a number of seconds above 0.")
+    return budget
+
+
+def question_of(given: Mapping[str, Any]) -> _Question:
+    """The model in `model_file=`, with the constraints and the rows that the other keys give."""
+    foreign = open_foreign(Path(given["model_file"]).expanduser())
+    return _own(given) if foreign is None else _foreign(foreign, given)
+
+
+def output_path(given: Mapping[str, Any], example: str) -> Path | None:
+    """The file that `output=` names, unless writing it would replace one of the inputs."""
     if given["output"] is None:
         return None
     path = Path(given["output"]).expanduser()
@@ -64,7 +75,7 @@ def _output(given: Mapping[str, Any]) -> Path | None:
         if path.is_file() and source.is_file() and path.samefile(source):
             raise InputError(f"output would replace {key}, {path}. Give another file.")
     if path.is_dir():
-        raise InputError(f"output is the folder {path}. Give a file, such as verdict.json.")
+        raise InputError(f"output is the folder {path}. Give a file, such as {example}.")
     return path
 
 

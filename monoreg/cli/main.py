@@ -70,6 +70,15 @@ increasing= and decreasing= default to the constraints in the file. features= li
 of a model that does not name them, and class= picks one class or output.
 The exit status is 0 for proved, 1 for refuted and 3 for unknown.""",
     ),
+    "repair": _Verb(
+        "write a copy of a saved model that is proved to keep its constraints",
+        """example:
+  monoreg repair model_file=model.txt input=rows.csv 'increasing=[dti]' output=repaired.txt
+
+model_file is ours, LightGBM's or XGBoost's, and output has the same format. input has rows like
+those that the model will score, and needs no labels. The other keys are those of audit.
+output is written only once it is proved.""",
+    ),
 }
 
 

@@ -74,7 +74,7 @@ def _describe(model: Model, call: Call) -> Term:
 
 def booster_part(booster: Model, features: Features) -> TreePart:
     """The raw scores of a `lightgbm.Booster`, for features that are float32 or float64 numbers."""
-    return TreePart(features, _read(booster)[1], booster)
+    return TreePart(features, _read(booster)[1])
 
 
 def sections(text: str) -> tuple[Fields, list[Fields]]:

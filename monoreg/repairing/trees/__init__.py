@@ -1,0 +1,1 @@
+"""Mends tree ensembles by giving their leaves new values."""

@@ -1,0 +1,81 @@
+"""Chooses new leaves for one ensemble: of several ways, the one that changes its scores least."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from monoreg.checks.provers.trees.adjacent import TreeTooLarge
+from monoreg.checks.tables.domains.pieces import PiecewiseFeatures
+from monoreg.errors import InputError
+from monoreg.frontends.registry import Model
+from monoreg.ir.parts import TreePart
+from monoreg.ir.trees import Ensemble
+from monoreg.repairing.result import split_rows
+from monoreg.repairing.trees.backfitting import monotone_trees, ordered_leaves
+from monoreg.repairing.trees.joint import with_falls_closed
+from monoreg.repairing.trees.libraries import leaf_format_of
+from monoreg.repairing.trees.requirements import Requirement
+
+# Rows times trees, which sets the time and the memory: 500 trees are fitted to 20,000 rows.
+_MOST_VISITS = 10_000_000
+_FEWEST_ROWS, _MOST_ROWS = 2_000, 20_000
+_VISITS_AT_ONCE = 2**17  # The arrays of this many stay in the processor's cache.
+# A made-up row keeps most of a real one, so that it stays like the rows that the model will score.
+_SWAPPED_SHARE = 0.15
+_MOST_PASSES = 12  # Each gains less than the one before, and costs as much.
+
+
+def with_new_leaves(
+    part: TreePart,
+    requirements: Sequence[Requirement],
+    features: PiecewiseFeatures,
+    rows: np.ndarray,
+    seed: int,
+) -> Model:
+    """A copy of the part's own model that meets the requirements. `rows` are codes."""
+    ensemble, leaf_format = part.ensemble, leaf_format_of(part)
+    try:
+        order = ordered_leaves(ensemble, requirements)
+    except TreeTooLarge:
+        raise InputError(
+            "A tree has too many leaves to be repaired. Fit smaller trees, as with "
+            "min_samples_leaf=20 or max_leaf_nodes=5000."
+        ) from None
+
+    # The ways are compared on other rows than they are fitted to, as a forest can match those.
+    fitting, comparing = split_rows(len(rows), seed) if len(rows) > 1 else ([0], [0])
+    count = int(np.clip(_MOST_VISITS // len(ensemble.roots), _FEWEST_ROWS, _MOST_ROWS))
+    random = np.random.default_rng(seed)
+    leaves = _leaves(ensemble, features.matrix(_filled_up(rows[fitting], count, random)))
+    others = _leaves(ensemble, features.matrix(_filled_up(rows[comparing], count // 4, random)))
+
+    def change(values: np.ndarray) -> float:
+        moves = values - ensemble.value
+        return float(np.square(sum(moves[reached] for reached in others)).sum())
+
+    passes = islice(monotone_trees(ensemble, order, leaves, leaf_format), _MOST_PASSES)
+    values = min(passes, key=change)
+    joint = with_falls_closed(ensemble, requirements, leaves, leaf_format)
+    if joint is not None and change(joint) < change(values):
+        values = joint
+    constrained = np.flatnonzero(np.any([each.weights for each in requirements], axis=0))
+    return leaf_format.with_leaves(values, constrained.tolist())
+
+
+def _filled_up(rows: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """`count` rows. If too few are given, the rest are copies with some cells from other rows.
+
+    The original model labels them for free, and they reach leaves that the given rows miss.
+    """
+    if len(rows) >= count:
+        return rows[random.choice(len(rows), count, replace=False)]
+    copies = rows[random.integers(len(rows), size=count - len(rows))]
+    donors = np.take_along_axis(rows, random.integers(len(rows), size=copies.shape), axis=0)
+    return np.r_[rows, np.where(random.random(copies.shape) < _SWAPPED_SHARE, donors, copies)]
+
+
+def _leaves(ensemble: Ensemble, matrix: np.ndarray) -> np.ndarray:
+    """The node (trees, rows) at which each row of features ends in each tree."""
+    chunks = np.array_split(matrix, len(matrix) * len(ensemble.roots) // _VISITS_AT_ONCE + 1)
+    return np.concatenate([ensemble.leaves_of(chunk) for chunk in chunks]).T.copy()
