@@ -65,9 +65,10 @@ first_year, percent, encoding, sheet, missing, skip_rows, keep_rows.""",
   monoreg audit model_file=out/model.safetensors input=new.csv budget=10
   monoreg audit model_file=model.txt input=rows.csv 'increasing=[dti]' output=verdict.json
 
-model_file is ours, LightGBM text, XGBoost JSON or ONNX. A pickle is never opened.
+model_file is ours, or LightGBM's, XGBoost's, CatBoost's or ONNX. A pickle is never opened.
 increasing= and decreasing= default to the constraints in the file. features= lists the columns
-of a model that does not name them, and class= picks one class or output.
+of a model that does not name them, and class= picks one class or output. categories= lists the
+columns that were pandas categories, if a LightGBM file leaves that open.
 The exit status is 0 for proved, 1 for refuted and 3 for unknown.""",
     ),
     "repair": _Verb(

@@ -85,8 +85,9 @@ class Supervised(Task):
         super().__init__()
         self.model = model
         self.loss = loss
-        is_one_batch = isinstance(validation, tuple | list)
-        self.validation: RowSource = TensorRows(*validation) if is_one_batch else validation
+        if isinstance(validation, tuple | list):
+            validation = TensorRows(*validation)
+        self.validation: RowSource = validation
         self.chunk_rows = chunk_rows
 
     @property

@@ -53,8 +53,9 @@ def _advice(key: str, config: DictConfig, known: list[str]) -> str:
 
 def _why_unused(key: str, config: DictConfig) -> str | None:
     section, _, name = key.partition(".")
-    if section == "trainer" and str(config.model.get("_target_")).endswith(".BoostedTrees"):
-        return f"Boosted trees do not use {key}. Theirs are under model."
+    model = str(config.model.get("_target_")).removeprefix("monoreg.models.")
+    if section == "trainer" and model in ("BoostedTrees", "AdditiveModel"):
+        return f"{model} does not use {key}. Its settings are under model."
     if key == "trainer.violation_cost" and not config.penalty:
         return f"A method with no penalty does not use {key}."
     if key in ("model.hidden", "model.activation") and config.get("backbone"):

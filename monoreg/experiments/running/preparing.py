@@ -1,9 +1,10 @@
 """From a composed config to a run that is ready to start: checked, with its data, and named."""
 
 import functools
+import inspect
 import json
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -65,7 +66,22 @@ def _check(config: DictConfig, hydra: Any) -> None:
         build(config.backbone, _partial_=True)
     for part in ("model", "penalty", "repair", "logger"):
         if config.get(part) and config[part].get("_partial_"):
-            build(config[part], without=("weight",) if part == "penalty" else ())
+            factory = build(config[part], without=("weight",) if part == "penalty" else ())
+            if part in ("model", "penalty"):
+                _check_constructor(part, config[part]._target_, factory)
+
+
+def _check_constructor(part: str, target: str, factory: Callable[..., Any]) -> None:
+    """A model or a penalty is called with the constraints and the domain, and a model with data."""
+    try:
+        signature = inspect.signature(factory)
+        data = {"data": None} if part == "model" and "data" in signature.parameters else {}
+        signature.bind("constraints", "domain", **data)
+    except TypeError as error:
+        message = f"The {part} {target} cannot be called as {part}(constraints, domain): {error}."
+        if part == "model":
+            message += " A module with any other constructor goes under backbone."
+        raise InputError(message) from None
 
 
 @functools.lru_cache(maxsize=1)

@@ -80,8 +80,9 @@ class Run:
         scores = self.details.get("scores", {})
         if not scores or not all(metric in of_split for of_split in scores.values()):
             return self
-        headline = {"metric": metric} | {split: scores[split][metric] for split in scores}
-        return replace(self, metrics=self.metrics | headline, validation=headline["validation"])
+        values = {split: scores[split][metric] for split in scores}
+        metrics = self.metrics | values | {"metric": metric}
+        return replace(self, metrics=metrics, validation=values["validation"])
 
 
 def digest(*values: Any) -> str:

@@ -160,7 +160,7 @@ def _read(path: Path) -> Run:
         record = json.loads(path.read_bytes())
         version = record.pop("format")
         if version <= FORMAT:
-            return Run(**migrated(record, version, path.parent) | {"name": path.parent.name})
+            return replace(Run(**migrated(record, version, path.parent)), name=path.parent.name)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise DamagedRecord(error) from error
     raise InputError(f"{path} has format {version}, from a newer monoreg. Upgrade to read it.")

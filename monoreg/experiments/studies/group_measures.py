@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from sklearn.metrics import roc_auc_score
@@ -30,7 +31,7 @@ class Readings:
 
 @torch.no_grad()
 def read(model: nn.Module, detector: TotalsDetector, x: Tensor) -> Readings:
-    parts, penalty = [], detector.penalty
+    parts, penalty = [], cast(GroupPenalty, detector.penalty)
     for chunk in x.split(_CHUNK):
         chunk = chunk.to(device_of(model))
         totals, logits = penalty.totals_and_logits(model, chunk)

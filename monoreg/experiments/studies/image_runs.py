@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -76,12 +77,16 @@ def train_both(
                 task,
                 data,
                 seed=seed,
-                log=lambda figures, at=label: job.log({at + k: v for k, v in figures.items()}),
+                log=partial(_log_with_prefix, job, label),
                 checkpoint=job.folder / f"checkpoint-{number + 2 * restart}.pt",
             )
             fitted.append((kept["fit"], task))
         trained[name] = min(fitted, key=lambda each: each[0])[1], time.perf_counter() - start
     return trained
+
+
+def _log_with_prefix(job: Job, prefix: str, figures: dict[str, float]) -> None:
+    job.log({prefix + name: value for name, value in figures.items()})
 
 
 def with_control(figures: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -24,9 +24,9 @@ from monoreg.experiments.running.job import Job, build, build_trainer, plain
 from monoreg.experiments.running.provenance import named_code
 from monoreg.experiments.studies.backbones import WithBackbone
 from monoreg.experiments.studies.table_scores import TableScorer
+from monoreg.ir.parts import ModulePart
 from monoreg.models import (
     Blend,
-    BoostedTrees,
     MonotoneClassifier,
     MonotoneRegressor,
     SteeredEnsemble,
@@ -39,7 +39,6 @@ from monoreg.models.explain.outputs import choose_output, read_quietly, subject
 from monoreg.models.explain.plots import plot_calibration, plot_importance
 from monoreg.models.fitting.dispatch import learner_of
 from monoreg.models.fitting.fitted import FittedModel
-from monoreg.models.fitting.learner import Learner
 from monoreg.repairing.result import Repair
 from monoreg.spec.claims import AnyConstraints
 
@@ -61,7 +60,8 @@ class TableProblem:
         return self.scorer.of_constant(split)
 
     def check(self) -> None:
-        estimator, learner = self._estimator(), self.learner
+        estimator = self._estimator()
+        learner = learner_of(estimator.model)[0]
         if not learner.takes_penalty and (estimator.penalty or self.config.get("repair")):
             raise InputError(
                 f"{learner.__name__} is monotone as it is built, and takes no penalty or repair. "
@@ -96,10 +96,6 @@ class TableProblem:
             estimator.set_fitted(replace(fitted, encoding=encoding))
         warn_of_leaks(estimator.fitted_, *table.xy("train"))
         return TrainedEstimator(self, estimator, best_step)
-
-    @property
-    def learner(self) -> type[Learner]:
-        return learner_of(self._model())[0]
 
     def _model(self) -> Any:
         return (
@@ -152,16 +148,15 @@ class TrainedEstimator:
     def rates(self) -> dict[str, Rate]:
         estimator, network, points = self.model, self.model.network_, _RANDOM_POINTS
         frames = {split: self._x(split) for split in ("train", "test")}
-        if self.problem.learner in (BoostedTrees, Blend):
-            if isinstance(network, nn.Module):  # its gradient would leave out the trees
+        if not all(isinstance(part, ModulePart) for part in estimator.table_model().parts()):
+            if isinstance(network, nn.Module):  # its gradient would leave out trees and tables
                 network = partial(_outputs, estimator.fitted_)
             frames = {split: _sample(x, _SWEPT_POINTS) for split, x in frames.items()}
             points = _SWEPT_POINTS
         with warnings.catch_warnings(action="ignore"):  # a split is bound to have unseen levels
-            rows = {split: estimator.encode(x) for split, x in frames.items()}
-            return violation_rates(
-                network, self._constraints(), estimator.domain_, n=points, **rows
-            )
+            train, test = map(estimator.encode, frames.values())
+            constraints, domain = self._constraints(), estimator.domain_
+            return violation_rates(network, constraints, domain, train=train, test=test, n=points)
 
     def audit(self, budget: float) -> Audit:
         return audit(self.model, data=self._x("train"), budget=budget)

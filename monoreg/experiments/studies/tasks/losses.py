@@ -157,12 +157,10 @@ class FunctionLoss(TaskLoss):
         function: Callable[[Tensor, Tensor], Tensor] = splits.loss  # type: ignore[assignment]
         y = targets["train"]
         self.outputs = splits.outputs or y[0].numel()
-        try:
-            self.function = UserFunction("The loss", function, self.outputs, y)
-        except InputError:
-            # A loss such as cross_entropy fails on one output for labels, and needs one a class.
-            if splits.outputs or self.outputs > 1 or not _are_classes(y, _LONGEST_CLASS_LIST):
-                raise
+        self.function = UserFunction("The loss", function, self.outputs, y)
+        holds_labels = y[0].numel() == 1 and _are_classes(y, _LONGEST_CLASS_LIST)
+        if holds_labels and splits.outputs is None and not self.function.takes_trial:
+            # A loss such as cross_entropy fails on a single output, and needs one for each class.
             self.outputs = max(int(each.max()) for each in targets.values()) + 1
             self.function = UserFunction("The loss", function, self.outputs, y)
 

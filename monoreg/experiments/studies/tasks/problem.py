@@ -61,11 +61,12 @@ class TaskProblem:
         listed = given.values() if isinstance(given, Mapping) else [given]
         shapes = {shape for each in listed for part in as_list(each) for shape in part.shapes}
         self.loss = task_loss(data.splits, data.targets, shapes)
-        self.by_output = _by_output(given, self.loss.outputs)
+        outputs = self.loss.outputs
+        self.by_output = _by_output(given, outputs)
         Claims(self.constraints(), self.domain)  # refuses a feature that the input lacks
         self.metrics = {
-            name: UserFunction(f"The metric {name!r}", f, self.loss.outputs, data.targets["train"])
-            for name, f in (data.splits.metrics or {}).items()
+            name: UserFunction(f"The metric {name!r}", metric, outputs, data.targets["train"])
+            for name, metric in (data.splits.metrics or {}).items()
         }
         self.chunk_rows = int(build_trainer(config).with_defaults().batch_size)
 
@@ -99,14 +100,15 @@ class TaskProblem:
                 "use loss='logistic'.",
                 stacklevel=2,
             )
-        task = self._task()
         try:
+            task = self._task()
             with seeded(0), torch.enable_grad():
                 task(*self.data.sample("train", _TRIAL_ROWS))["loss"].backward()
         except InputError:
             raise
         except Exception as error:
-            raise InputError(f"A training step fails: {type(error).__name__}: {error}") from error
+            cause = f"{type(error).__name__}: {error}"
+            raise InputError(f"The model cannot be built and tried: {cause}") from error
 
     rehearse = check
 

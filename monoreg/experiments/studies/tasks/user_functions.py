@@ -7,6 +7,7 @@ other. So the shape is settled once, on a few rows.
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -24,41 +25,48 @@ class UserFunction:
     Args:
         what: The function as a message names it.
         y: Targets to try it on.
+
+    Attributes:
+        takes_trial: Whether it worked on those few rows. A metric may need a whole split.
     """
 
     def __init__(
         self, what: str, function: Callable[[Tensor, Tensor], Any], outputs: int, y: Tensor
     ) -> None:
-        self.function = function
+        self.what, self.function = what, function
         shapes = [tuple(y.shape[1:]), (outputs,)] if y[0].numel() == outputs else [(outputs,)]
-        # Rows from the least target to the greatest, so that a loss of classes meets them all.
+        # Rows from the least target to the greatest, so that a loss of classes meets the last.
         order = y.reshape(len(y), -1)[:, 0].double().argsort()
         trial_y = y[order[torch.linspace(0, len(y) - 1, _TRIAL_ROWS).long()]]
-        trial_output = torch.linspace(0.1, 0.9, _TRIAL_ROWS * outputs).view(_TRIAL_ROWS, outputs)
-        crosses_rows, failure = {}, None
-        for self.row_shape in shapes:
-            try:
-                with warnings.catch_warnings(record=True, action="always") as said:
-                    with _WatchForCrossedRows() as watch:
-                        self(trial_output, trial_y)
-                    # torch's own losses broadcast out of the watch's sight, and warn of it.
-                    broadcasts = any("broadcasting" in str(each.message) for each in said)
-            except Exception as error:
-                failure = error
-            else:
-                crosses_rows[self.row_shape] = watch.seen or broadcasts
-        if not crosses_rows:
-            raise InputError(
-                f"{what} fails on an output of shape {tuple(trial_output.shape)} and y of shape "
-                f"{tuple(trial_y.shape)}: {type(failure).__name__}: {failure}. It must take "
-                "(output, y). If it needs another number of outputs, give Splits(outputs=...)."
-            ) from failure
+        trial_output = torch.linspace(0.1, 0.9, _TRIAL_ROWS * outputs)
+        crosses_rows = {}
+        for shape in shapes:
+            with suppress(Exception):  # A real call says what is wrong.
+                output = trial_output.view(_TRIAL_ROWS, *shape)
+                crosses_rows[shape] = _crosses_rows(function, output, trial_y)
+        self.takes_trial = bool(crosses_rows)
         # A ranking loss crosses rows in either shape, and gets the first.
-        self.row_shape = min(crosses_rows, key=crosses_rows.__getitem__)
+        self.row_shape = min(crosses_rows, key=crosses_rows.__getitem__, default=shapes[0])
 
     def __call__(self, output: Tensor, y: Tensor) -> Tensor:
-        value = torch.as_tensor(self.function(output.reshape(len(output), *self.row_shape), y))
+        output = output.reshape(len(output), *self.row_shape)
+        try:
+            value = torch.as_tensor(self.function(output, y))
+        except Exception as error:
+            raise InputError(
+                f"{self.what} fails on an output of shape {tuple(output.shape)} and y of shape "
+                f"{tuple(y.shape)}: {type(error).__name__}: {error}. It must take (output, y). If "
+                "it needs another number of outputs, give Splits(outputs=...)."
+            ) from error
         return value.mean() if value.is_floating_point() else value.float().mean()
+
+
+def _crosses_rows(function: Callable[[Tensor, Tensor], Any], output: Tensor, y: Tensor) -> bool:
+    with warnings.catch_warnings(record=True, action="always") as said:
+        with _WatchForCrossedRows() as watch:
+            function(output, y)
+        # torch's own losses broadcast out of the watch's sight, and warn of it.
+        return watch.seen or any("broadcasting" in str(each.message) for each in said)
 
 
 class _WatchForCrossedRows(TorchFunctionMode):
