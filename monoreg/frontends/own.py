@@ -39,8 +39,14 @@ class HasTerm(Protocol):
 
 def encoded_features(encoding: Encoding, read: ReadCodes) -> Features:
     """The inputs that an encoding gives, where `read` turns raw rows into its codes."""
-    described = []
+    described, raw_names = [], set(encoding.schema.names)
     for each in encoding.inputs:
+        if each.column not in raw_names:
+            sources = encoding.sources(each)
+            signs = {position: sign for position, sign in sources.items() if sign is not None}
+            step = f"the derived column {each.column!r}"
+            described.append(Feature(frozenset(sources), Form.OPAQUE, signs=signs, step=step))
+            continue
         position = encoding.schema.position(each.column)
         if not encoding.schema[position].is_ordered:
             form = Form.ARBITRARY
@@ -139,6 +145,7 @@ class _Substitution:
             return feature
         if feature.is_raw:
             self.facts.append(ColumnFact(min(feature.columns), special=column.special))
+            return feature
         return feature.after(Form.AFFINE, self.name, self.given.cut_at(index, column.special))
 
     def _features(self, inner: Features) -> Features:
@@ -148,10 +155,16 @@ class _Substitution:
             facts=tuple(self.facts),
         )
 
+    def _is_passed_on(self, index: int) -> bool:
+        """Whether the model gets a raw column as it is, in its own place and nowhere else."""
+        feature = self.columns[index]
+        return feature.is_raw and not feature.cuts and self.given.of_column(index) == [index]
+
     def _feature(self, inner: Feature) -> Feature:
         if inner.form > Form.ARBITRARY:
             columns = frozenset().union(*(self.columns[k].columns for k in inner.columns))
-            return Feature(columns, Form.OPAQUE, step=inner.step or self.name)
+            signs = {k: sign for k, sign in inner.signs.items() if self._is_passed_on(k)}
+            return Feature(columns, Form.OPAQUE, signs=signs, step=inner.step or self.name)
         outer = self.columns[min(inner.columns)]
         if inner.form > Form.MONOTONE:
             return outer.after(Form.ARBITRARY, inner.step or self.name)

@@ -7,7 +7,7 @@ columns a feature depends on, and what it does between the points at which it wa
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
@@ -60,6 +60,8 @@ class Feature:
         degree, argument: a polynomial is one in the monotone feature `argument`, which is given
             with its index, or in the raw column if that is None.
         summands: the features that a sum is made of.
+        signs: for some columns of an opaque feature, +1 if it never falls as that column rises,
+            -1 if it never rises, and 0 if it never moves, whatever the other columns hold.
         step: the step that gave it a form beyond monotone, as a verdict names it.
     """
 
@@ -70,6 +72,7 @@ class Feature:
     degree: int = 1
     argument: tuple[Features, int] | None = None
     summands: tuple[Feature, ...] = ()
+    signs: Mapping[int, int] = field(default_factory=dict)
     step: str = ""
 
     @property
@@ -79,7 +82,7 @@ class Feature:
 
     def after(self, form: Form, step: str, cut: Cut | None = None) -> Feature:
         """What a step makes of it, if the step has `form` between the values of `cut`."""
-        changed = replace(self, is_raw=False)
+        changed = replace(self, is_raw=False, signs={})
         if self.form in (Form.CONSTANT, Form.ARBITRARY, Form.OPAQUE):
             return changed
         if form == Form.AFFINE and cut is None:
@@ -220,7 +223,7 @@ class Features:
         summands: list[Feature] = []
         for index, feature in enumerate(self.described):
             if feature.form == Form.OPAQUE:
-                summands.append(feature)
+                summands.append(replace(feature, signs={}))
             elif feature.form == Form.SUM:
                 summands += feature.summands
             elif feature.form == Form.MONOTONE:

@@ -34,6 +34,7 @@ def check_features(features: PiecewiseFeatures, random: np.random.Generator) -> 
     """Raises `NotUnderstood` unless each feature has the columns and the form that it states."""
     _check_columns(features, random)
     _check_forms(features, random)
+    _check_signs(features, random)
 
 
 def _check_columns(piecewise: PiecewiseFeatures, random: np.random.Generator) -> None:
@@ -85,3 +86,16 @@ def _check_forms(piecewise: PiecewiseFeatures, random: np.random.Generator) -> N
                 raise NotUnderstood("a step turns some numbers of the domain into NaN")
             if (rises & falls).any() or ((rises | falls) & ~may_move).any():
                 raise NotUnderstood("a step does not keep the order of the numbers that it gets")
+
+
+def _check_signs(piecewise: PiecewiseFeatures, random: np.random.Generator) -> None:
+    domain = piecewise.domain
+    for position, column in enumerate(domain.columns):
+        if signs := piecewise.stated_signs(position):
+            rows = domain.scattered(_MIXED_ROWS, random).repeat(2, axis=0)
+            pairs = np.sort(uniform(column, len(rows), random).reshape(-1, 2))
+            rows[:, position] = pairs.ravel()
+            values = piecewise.matrix(rows)[:, list(signs)]
+            moves = np.sign(values[1::2] - values[::2])
+            if ((moves != 0) & (moves != list(signs.values()))).any():
+                raise NotUnderstood("a feature does not move in the direction that it states")

@@ -183,11 +183,11 @@ class _TableAudit:
         return bool((outputs[:, 0] == outputs[:, 1]).all())
 
     def _add_real_rows(self, deadline: float) -> None:
-        """Beside the worst counterexample, offers one that starts from a row of the user's."""
+        """Beside a prover's counterexample, offers one from a real row, as the search does."""
         lacking = [
             stated
-            for stated, found in self.found.items()
-            if found and all(each.row is None for each in found)
+            for stated, goals in self.goals.items()
+            if self.found.get(stated) and any(goal.task.pair for goal in goals)
         ]
         features = {feature for stated in lacking for feature in features_of(stated)}
         positions = map(self.subject.claims.domain.index, features)

@@ -101,5 +101,6 @@ def _proof_notes(subject: Subject) -> Iterator[str]:
             turn = domain.columns[position].label(description.turns[position])
             yield f"The {shape.kind} along {feature_name(shape.features[0])} turns at {turn}."
     features = (each for part in description.parts() for each in part.features.described)
-    for step in dict.fromkeys(each.step for each in features if each.form == Form.OPAQUE):
+    unread = (each for each in features if each.form == Form.OPAQUE and not each.signs)
+    for step in dict.fromkeys(each.step for each in unread if not subject.is_own):
         yield f"The proof does not depend on {step}, which is not understood."

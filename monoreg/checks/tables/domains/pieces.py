@@ -75,6 +75,15 @@ class PiecewiseFeatures:
             return None
         return position
 
+    def stated_signs(self, position: int) -> dict[int, int]:
+        """The features of several columns that state which way they move with this one."""
+        described = ((k, self.features[k]) for k in self.of_column(position))
+        return {k: each.signs[position] for k, each in described if position in each.signs}
+
+    def followed(self, position: int) -> list[int]:
+        """The other features that may depend on a column. They must be followed along it."""
+        return [k for k in self.of_column(position) if position not in self.features[k].signs]
+
     def is_straight(self, index: int, position: int) -> bool:
         """Whether a feature is one affine function of a column's code, all along its order."""
         curves = self.curves(index, position)
@@ -88,21 +97,20 @@ class PiecewiseFeatures:
         column, features = self.domain.columns[position], self.features
         # An encoding of ours refuses other levels, and is constant beyond a column's range.
         is_encoding = features.encoding is not None
-        readers = self.of_column(position)
+        readers = self.followed(position)
         if column.has_levels and not is_encoding:
             return None
         if any(features[k].form > Form.MONOTONE or features[k].cuts for k in readers):
             return None
         moving = [k for k in readers if features[k].form != Form.CONSTANT]
-        if all(features[k].is_raw for k in moving):
-            return dict.fromkeys(moving, 1)
-        low, high = self.along({position: np.array([column.low, column.high])}, moving)
-        signs = dict(
-            zip(moving, np.sign(np.nan_to_num(high - low)).astype(int).tolist(), strict=True)
-        )
-        if is_encoding:
-            return {index: sign for index, sign in signs.items() if sign}
-        return signs if all(signs.values()) else None
+        signs = dict.fromkeys(moving, 1)
+        if not all(features[k].is_raw for k in moving):
+            low, high = self.along({position: np.array([column.low, column.high])}, moving)
+            measured = np.sign(np.nan_to_num(high - low)).astype(int)
+            signs = dict(zip(moving, measured.tolist(), strict=True))
+        if not (is_encoding or all(signs.values())):
+            return None
+        return {k: sign for k, sign in (signs | self.stated_signs(position)).items() if sign}
 
     @cached_property
     def _pieces(self) -> list[Pieces]:

@@ -68,8 +68,12 @@ class LinearProver(PartProver):
         self.part = part
 
     def prove(self, weights: np.ndarray, task: Task) -> Sequence[Obstacle]:
+        coefficients = self.part.coefficients @ weights
+        for index, sign in self.features.stated_signs(task.position).items():
+            if sign * coefficients[index] >= 0:  # That term cannot fall.
+                coefficients[index] = 0
         try:
-            curve = self._curve(task.position, self.part.coefficients @ weights)
+            curve = self._curve(task.position, coefficients)
         except NotUnderstood as error:
             return [unknown_step(str(error))]
         if curve.largest_fall() <= curve.rounding:

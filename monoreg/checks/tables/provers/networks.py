@@ -59,7 +59,7 @@ class NetworkProver(PartProver):
                 self._findings[int(output or 0), box.index(feature), sign] = finding
 
     def prove(self, weights: np.ndarray, task: Task) -> Sequence[Obstacle]:
-        if obstacles := self.not_understood(self.features.of_column(task.position)):
+        if obstacles := self.not_understood(self.features.followed(task.position)):
             return obstacles
         findings = self._known_findings(weights, task.position)
         if findings is not None and not (obstacles := self._shortfall(findings)):
@@ -103,7 +103,7 @@ class NetworkProver(PartProver):
     def _signs(self, position: int) -> dict[int, int] | None:
         """Which way each feature moves as a column rises. None if one moves both ways."""
         if position not in self._moving:
-            which = self.features.of_column(position)
+            which = self.features.followed(position)
             values = self.features.along({position: self.features.ends(position)}, which)
             rises, falls = (values[1:] > values[:-1]).any(0), (values[1:] < values[:-1]).any(0)
             signs = {
@@ -111,12 +111,13 @@ class NetworkProver(PartProver):
                 for k, up, down in zip(which, rises, falls, strict=True)
                 if up or down
             }
+            signs |= {k: sign for k, sign in self.features.stated_signs(position).items() if sign}
             self._moving[position] = None if (rises & falls).any() else signs
         return self._moving[position]
 
     def _needs(self, weights: np.ndarray, position: int) -> list[tuple[int, int, int]] | None:
         """The (output, feature, direction) claims that prove a request about a single output."""
-        if np.count_nonzero(weights) != 1 or self.not_understood(self.features.of_column(position)):
+        if np.count_nonzero(weights) != 1 or self.not_understood(self.features.followed(position)):
             return None
         if (signs := self._signs(position)) is None:
             return None
@@ -129,8 +130,11 @@ class NetworkProver(PartProver):
             return None
         return [self._findings[each] for each in needs]
 
-    def _shortfall(self, findings: Sequence[Finding]) -> list[Obstacle]:
-        """What keeps some findings on a box from being a proof. If nothing, notes their method."""
+    def _shortfall(self, findings: Sequence[Finding], *, on_own_box: bool = True) -> list[Obstacle]:
+        """What keeps some findings on a box from being a proof. If nothing, notes their method.
+
+        `on_own_box` says that they are about the part's own box, if it has one.
+        """
         if unproved := [finding for finding in findings if finding.status != "proved"]:
             met = dict.fromkeys(each for finding in unproved for each in finding.obstacles)
             return [
@@ -138,7 +142,8 @@ class NetworkProver(PartProver):
                 *met,
             ]
         # Nothing bounds a feature that is not understood, so the proof must hold for any value.
-        needs_bounds = self.part.box is None and not all(each.everywhere for each in findings)
+        is_bounded = on_own_box and self.part.box is not None
+        needs_bounds = not is_bounded and not all(each.everywhere for each in findings)
         if needs_bounds and (obstacles := self.not_understood(range(len(self.features.features)))):
             return obstacles
         self.method = hardest_method([self.method, *(finding.method for finding in findings)])
@@ -162,7 +167,7 @@ class NetworkProver(PartProver):
                 network, constraints, self._box.around(pieces), task.deadline
             )
             if examination.status != "refuted":
-                if obstacles := self._shortfall(examination.findings):
+                if obstacles := self._shortfall(examination.findings, on_own_box=False):
                     return obstacles
             elif halves := self._split(pieces, examination, task):
                 stack += halves

@@ -89,6 +89,8 @@ class TreeProver(PartProver):
             return []
         rows = self.domain.sample(_SWEPT_ROWS, task.random)
         if obstacles := self.not_understood(tested):
+            if self.holds_everywhere(weights, task):  # Those features may state their directions.
+                return []
             task.refutes(
                 self.domain.sample(4 * _SWEPT_ROWS, task.random),
                 self.telling_codes(task.position)[:512],
@@ -134,6 +136,9 @@ class TreeProver(PartProver):
         lowest, highest = ensemble.extremes(ensemble.value @ weights)
         tested = [k for k in self.features.of_column(task.position) if k in ensemble.splits]
         return any((highest > lowest)[ensemble.splits[k]].any() for k in tested)
+
+    def is_convex(self, weights: np.ndarray, position: int, deadline: float) -> bool:
+        return not any(k in self.ensemble.splits for k in self.features.of_column(position))
 
     def lowest(self, weights: np.ndarray) -> float:
         lowest_below, _ = self.ensemble.extremes(self.ensemble.value @ weights)
