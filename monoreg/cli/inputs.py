@@ -41,7 +41,10 @@ class ModelInput:
 
     def features(self) -> pd.DataFrame:
         """All the rows that are data, as the model takes them."""
-        return pd.concat(chunk.features for chunk in self.reader.chunks() if len(chunk.features))
+        chunks = [chunk.features for chunk in self.reader.chunks() if len(chunk.features)]
+        if not chunks:
+            raise InputError(f"No row of {self.reader.file.path} holds data.")
+        return pd.concat(chunks)
 
 
 def load_estimator(model_file: str) -> Estimator:

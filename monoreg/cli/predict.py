@@ -109,7 +109,8 @@ class _Scorer:
             yield pd.concat([self._input_columns(chunk, reader), added], axis=1)
             while self.rows_scored > 2 * _DRIFT_ROWS * stride:
                 sample, stride = [pd.concat(sample).iloc[::2].copy()], 2 * stride
-        self.model.fitted_.read(pd.concat(sample))
+        if sample:
+            self.model.fitted_.read(pd.concat(sample))
 
     @property
     def _ordered_classes(self) -> list[str]:

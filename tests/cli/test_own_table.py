@@ -168,6 +168,12 @@ def test_predict_writes_a_row_for_each_row_that_it_read(monoreg_cli, trained, mo
     np.testing.assert_allclose(written.prediction[1::2], load(model).response(LOANS[:3]))
 
 
+def test_a_file_of_empty_rows_gives_as_many_empty_predictions(monoreg_cli, trained):
+    pd.DataFrame(index=[0, 1], columns=LOANS.columns).to_csv("a.csv", index=False)
+    assert predict(monoreg_cli, trained, "a.csv")[0] == 0
+    assert pd.read_csv("out.csv").prediction.isna().tolist() == [True, True]
+
+
 def test_a_stream_gets_the_table_alone(monoreg_cli, trained):
     Path("log").write_text("earlier\n")
     words = f"model_file={trained}/model.safetensors", f"input={trained}/loans.csv"

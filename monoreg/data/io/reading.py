@@ -74,7 +74,7 @@ class Reader:
             for name, column in self.parser.trained.items()
         }
         self.file.refuse_uncomputed(kinds)
-        has_data = False
+        has_rows = False
         for cells in self.file.chunks():
             data = self.rows.by_layout(cells)
             first = self.parser.trained.get(data.columns[0])
@@ -83,9 +83,9 @@ class Reader:
                 labelled = data.index.isin(self._labels(data.iloc[:, :1]).index)
                 data = self.rows.without(data, {"a total": labelled})
             features = self._parse_without_totals(data, kinds)
-            has_data = has_data or len(features) > 0
+            has_rows = has_rows or len(cells) > 0
             yield Chunk(cells, features)
-        if not has_data:
+        if not has_rows:
             raise self._no_rows()
 
     def whole(
@@ -175,6 +175,8 @@ class Reader:
         parser, columns = self.parser, []
         for name, kind in kinds.items():
             column = describe_column(frame[name], kind if kind in ("date", "duration") else None)[0]
+            if column.missing_share == 1:
+                column = replace(column, kind=kind, levels=())
             unit, order = parser.units.get(name) or None, parser.date_orders.get(name)
             columns.append(replace(column, unit=unit, date_order=order, dtype=None))
         code_page, marks = self.file.options.encoding, tuple(sorted(parser.marks))
