@@ -18,10 +18,10 @@ SOURCES = {
 
 # Each imports only from those before it.
 _ORDER = """errors arguments atomic torch_private spec probing layers constrained graph schema
-    encoding data ir frontends backends penalties checks training repairing public reporting
+    encoding data ir frontends penalties checks backends training repairing public reporting
     models.assembled models.fitting models.explain models.neural models.lattice models.steered
-    models.trees models.vision models.estimators models.report models.persistence models
-    experiments cli __main__"""
+    models.trees models.additive models.vision models.estimators models.report models.persistence
+    models experiments cli __main__"""
 ORDER = _ORDER.split()
 RUN_LIBRARIES = ("hydra", "omegaconf", "wandb")
 
