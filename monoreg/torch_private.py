@@ -13,6 +13,9 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflat
 
 __all__ = ["tree_flatten", "tree_leaves", "tree_map", "tree_unflatten"]
 
+CALL_WITH_HOOKS = "_call_impl"  # The method of a module that runs its hooks and its `forward`.
+EXPORT_MODULE = "torch.export._unlift"  # It builds the module of an ExportedProgram.
+
 foreach_lerp_ = torch._foreach_lerp_
 foreach_copy_ = torch._foreach_copy_
 
@@ -92,3 +95,13 @@ def is_batched_grad(grad: Tensor) -> bool:
 def is_dynamo_imported() -> bool:
     """If not, nothing is compiled, and the slow import can be spared."""
     return "torch._dynamo" in sys.modules
+
+
+def is_exported(module: object) -> bool:
+    """Whether `module` came from `ExportedProgram.module()`."""
+    return any(kind.__module__ == EXPORT_MODULE for kind in type(module).__mro__)
+
+
+def is_export_guard(module: nn.Module) -> bool:
+    """Whether `module` is the part of an exported module that only checks its inputs' sizes."""
+    return is_exported(module) and type(module).__name__ == "GuardsFn"

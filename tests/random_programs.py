@@ -1,6 +1,7 @@
 """Seeded random programs of the operations that the provers follow, checked against a dense grid.
 
 python tests/random_programs.py 0 2000
+python tests/random_programs.py 0 100 --exported
 """
 
 import random
@@ -15,6 +16,7 @@ from torch.nn import functional as F
 from monoreg import Constraints, Domain
 from monoreg.checks.provers.base import Problem
 from monoreg.checks.provers.bounds import by_bounds
+from monoreg.checks.provers.outputs import by_values
 from monoreg.checks.provers.shapes import by_curvature
 from monoreg.checks.provers.solver import by_solver
 from monoreg.checks.provers.structure import by_structure
@@ -49,6 +51,36 @@ def assigned(h, w, free):
     result = torch.ones_like(h)
     result[:, 1:] = h[:, :3]
     result[:, 2] = w[0, 0]
+    return result
+
+
+def assigned_in_place(h, w, free):
+    result = h * 1
+    first = result[:, :2]
+    result[:, 0] += h[:, 1]
+    result[:, 1:].mul_(w[0, 0])[:, 2].clamp_(max=0.8)
+    result.narrow(1, 2, 1).copy_(first[:, 1:])
+    result /= 2
+    return torch.cat([first, result[:, 2:]], 1)
+
+
+def filled_by_columns(h, w, free):
+    result = torch.empty(len(h), 4, dtype=h.dtype)
+    for column in range(4):
+        result[:, column] = h[:, 3 - column] * w[0, column]
+    return result
+
+
+def accumulated(h, w, free):
+    total = torch.zeros(h.shape[0], 4, dtype=h.dtype, device=h.device)
+    total += h
+    total[:, 1:] += torch.cat([h.new_ones(h.size(0), 1), h[:, :2]], axis=1)
+    return total + w[:1].expand(h.shape[0], -1) + w[1].repeat(len(h), 1)
+
+
+def masked(h, w, free):
+    result = h.clone()
+    result[(free[:, :1] > 0.1).expand_as(h)] = 0.5
     return result
 
 
@@ -97,6 +129,18 @@ PIECEWISE_LINEAR = {
     "rearranging": lambda h, w, free: four(square(h).permute(0, 3, 1, 2).transpose(1, 2).flip(3)),
     "split": lambda h, w, free: torch.cat([*h.split([1, 3], 1)[::-1]], 1)[:, [2, 0, 3, 1]],
     "assignment": assigned,
+    "assignment in place": assigned_in_place,
+    "filling an empty tensor": filled_by_columns,
+    "tensors sized by the batch": accumulated,
+    "axis and keepdims": lambda h, w, free: h + torch.sum(input=h, axis=1, keepdims=True),
+    "cpu": lambda h, w, free: h.cpu().to("cpu", non_blocking=True),
+    "einsum": lambda h, w, free: torch.einsum("ni,ij,j->nj", h, w, w[0]),
+    "einsum, implicit": lambda h, w, free: four(torch.einsum("...i,ji", square(h), w[:2, :2])),
+    "repeat": lambda h, w, free: h[:, :2].repeat(1, 2) + h[:, 2:].repeat_interleave(2, dim=1),
+    "expand_as": lambda h, w, free: (
+        h[:, :1].expand_as(h) + w[0].expand_as(h) + square(h).view_as(h)
+    ),
+    "narrow": lambda h, w, free: four(h.narrow(1, 0, 3)) + h.select(1, 3)[:, None],
     "stack": lambda h, w, free: four(torch.stack(h.chunk(2, 1), 2)),
     "pad": lambda h, w, free: F.pad(h[:, :2], (1, 1), value=0.5),
     "reflection": lambda h, w, free: four(F.pad(line(h[:, :2]), (1, 1), "reflect")),
@@ -119,6 +163,10 @@ OPERATIONS = {
     "softplus with a jump": lambda h, w, free: F.softplus(h, 1, 1.5),
     "exp": lambda h, w, free: h.tanh().exp() + h.atan().expm1(),
     "log": lambda h, w, free: positive(h).log() + positive(h).log1p(),
+    "log10": lambda h, w, free: positive(h).log10() + torch.log2(positive(h)),
+    "power of a number": lambda h, w, free: 2 ** h.tanh() - torch.pow(w[0] / 2, h.tanh()),
+    "einsum of two": lambda h, w, free: torch.einsum("ni,nj,ij->ni", h, h @ w, w),
+    "assignment by a mask": masked,
     "sqrt": lambda h, w, free: positive(h).sqrt() - positive(h).rsqrt(),
     "pow": lambda h, w, free: h.tanh() ** 3 + positive(h) ** 0.7,
     "product": lambda h, w, free: h * (h @ w),
@@ -144,11 +192,14 @@ OPERATIONS = {
     "free softmax": lambda h, w, free: h * torch.einsum("ni,ij->nj", free, w[:2]).softmax(1),
     "free table": lambda h, w, free: h * w[ids(free)],
 }
+# `torch.export` takes `len(x)` for a constant.
+FIXED_BY_EXPORT = {"filling an empty tensor", "tensors sized by the batch"}
 DOMAIN = Domain([-1, -1, 0], [1, 1, 2], discrete={2: [0, 1, 2]})
 PROVERS = {
     "structure": by_structure,
     "bounds": lambda problem, open: by_bounds(problem, open, 3e5),
     "curvature": by_curvature,
+    "values": lambda problem, open: by_values(problem, open, 3e5),
     "solver": lambda problem, open: by_solver(problem, open, 0.05),
 }
 
@@ -191,7 +242,7 @@ def on_grid(model):
 def constraint_for(model):
     """Constraints that hold or fail narrowly, and the violation of them on the grid."""
     choose, sign = model.choose, model.sign
-    kinds = ["direction"] * 6 + ["where", "slopes", "convex", "valley"]
+    kinds = ["direction"] * 6 + ["where", "slopes", "convex", "valley", "bounds"]
     if not any(name.startswith("free") for name in model.names):  # These read the second feature.
         kinds += ["dominates", "complements"]
     kind = choose.choice(kinds)
@@ -205,6 +256,12 @@ def constraint_for(model):
         return Constraints(**{named: [0]}), -rises.min()
     if kind == "where":
         return Constraints(**{named: [0]}, where={0: (-0.5, 0.5), 1: (0, None)}), -rises.min()
+    if kind == "bounds":
+        y = sign * y
+        spare = float(y.max() - y.min() + 0.01) * choose.choice([-0.01, 0.02, 0.3])
+        low = float(y.min()) - spare
+        high = max(float(y.max()) + spare, low)
+        return Constraints(bounds=(low, high + 1e-9)), max(low - y.min(), y.max() - high)
     if kind == "slopes":
         slopes = 100 * sign * rises
         spare = float(slopes.max() - slopes.min() + 0.01) * choose.choice([-0.01, 0.02, 0.3])
@@ -232,6 +289,8 @@ def is_violation(model, claims, found):
     """Whether the rows of a counterexample lie in the domain and show what it says."""
     rows = torch.as_tensor(found.rows)
     y, step, shape = model(rows)[:, 0], rows.diff(dim=0), found.shape
+    if shape.kind == "bounds":
+        return DOMAIN.contains(rows).all() and not shape.bounds[0] <= y <= shape.bounds[1]
     column, sides = shape.features[0], dict(shape.where)
     if not (DOMAIN.within(sides).contains(rows).all() and not step[:, 2].any()):
         return False
@@ -256,11 +315,18 @@ def is_violation(model, claims, found):
     )
 
 
+def exported_module(model, x):
+    """The model as a module from `torch.export`, for any batch size."""
+    return torch.export.export(model, (x,), dynamic_shapes=({0: torch.export.Dim.AUTO},)).module()
+
+
 @torch.no_grad()
-def check(seed):
+def check(seed, exported=False):
     """What became of one program. Each prover runs by itself, so none covers up for another."""
     model = Program(seed)
     constraints, violation = constraint_for(model)
+    if exported and not set(model.names) & FIXED_BY_EXPORT:
+        model = exported_module(model, DOMAIN.uniform(5).double())
     claims, holds = Claims(constraints, DOMAIN), bool(violation <= 1e-11)
     open, outcomes = torch.ones(len(claims.every), dtype=torch.bool), set()
     with Probe(model, claims) as probe:
@@ -285,15 +351,15 @@ def check(seed):
     return {*outcomes, f"{'holds' if holds else 'fails'} on the grid, {status}"}
 
 
-def tally(seeds):
+def tally(seeds, exported=False):
     """How often each outcome came, and the seeds of the false ones."""
-    outcomes = {seed: check(seed) for seed in seeds}
+    outcomes = {seed: check(seed, exported) for seed in seeds}
     false = [seed for seed, each in outcomes.items() if any("FALSE" in text for text in each)]
     return Counter(text for each in outcomes.values() for text in each), false
 
 
 if __name__ == "__main__":
-    counts, false_seeds = tally(range(*map(int, sys.argv[1:])))
+    counts, false_seeds = tally(range(*map(int, sys.argv[1:3])), "--exported" in sys.argv)
     for outcome, count in sorted(counts.items()):
         print(f"{count:5} {outcome}")
     sys.exit(f"False verdicts at the seeds {false_seeds}." if false_seeds else 0)

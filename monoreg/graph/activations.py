@@ -24,7 +24,7 @@ class Activation:
     Attributes:
         name: with its parameters. Two activations of one name are equal.
         sign: +1 if it never falls, -1 if it never rises. Ignored if there are `extrema`.
-        least: a lower bound on its values.
+        least, most: bounds on its values.
         start: where it begins to be defined. Nothing is known of a box that reaches below.
         has_pole: whether it is infinite at `start`.
         is_defined_below: whether it has values below `start` all the same, as `1 / x` does.
@@ -39,6 +39,7 @@ class Activation:
     inflections: tuple[float, ...] = ()
     sign: int = 1
     least: float = -_INF
+    most: float = _INF
     start: float = -_INF
     has_pole: bool = False
     is_defined_below: bool = False
@@ -46,10 +47,16 @@ class Activation:
     jump: float | None = None
     drop: float = 0.0
 
+    @property
+    def never_falls(self) -> bool:
+        """Whether it is defined for every input, and never falls."""
+        return self.sign > 0 and not self.extrema and self.jump is None and self.start == -_INF
+
     def values(self, x: Interval, slack: float) -> Interval:
         low, high = _hull(self._at(self.value, self.extrema, x), slack)
         drop = self.drop if slack else 0
-        bounds = self._where_defined(x, Interval((low - drop).clamp(min=self.least), high + drop))
+        bounds = Interval((low - drop).clamp(min=self.least), (high + drop).clamp(max=self.most))
+        bounds = self._where_defined(x, bounds)
         if self.is_defined_below and (is_below := x.high < self.start).any():
             ends = torch.stack([side.where(is_below, self.start - 1) for side in x])
             low, high = _hull(self.value(ends), slack)
@@ -105,6 +112,10 @@ class Steps(Activation):
     """
 
     margin: float = 0.0
+
+    @property
+    def never_falls(self) -> bool:
+        return not self.margin  # Otherwise a larger input may be rounded to below a smaller one.
 
     def values(self, x: Interval, slack: float) -> Interval:
         return x.widened(self.margin if slack else 0).map(lambda side: self.value(side).to(side))
@@ -204,15 +215,25 @@ def _sigmoid_slope(x: Tensor) -> Tensor:
 
 # The name, the function and its slope, then the extrema and the inflection points.
 _LISTED = [
-    Activation("sigmoid", torch.sigmoid, _sigmoid_slope, (), (0,), least=0),
-    Activation("tanh", torch.tanh, lambda x: 4 * _sigmoid_slope(2 * x), (), (0,), least=-1),
+    Activation("sigmoid", torch.sigmoid, _sigmoid_slope, (), (0,), least=0, most=1),
+    Activation("tanh", torch.tanh, lambda x: 4 * _sigmoid_slope(2 * x), (), (0,), least=-1, most=1),
     Activation("exp", torch.exp, torch.exp, least=0, is_exponential=True),
     Activation("log", torch.log, torch.reciprocal, start=0, has_pole=True),
-    Activation("erf", torch.erf, lambda x: 2 / math.sqrt(math.pi) * (-x * x).exp(), (), (0,)),
+    Activation(
+        "erf",
+        torch.erf,
+        lambda x: 2 / math.sqrt(math.pi) * (-x * x).exp(),
+        (),
+        (0,),
+        least=-1,
+        most=1,
+    ),
     Activation("atan", torch.atan, lambda x: 1 / (1 + x * x), (), (0,)),
     Activation("asinh", torch.asinh, lambda x: (1 + x * x).rsqrt(), (), (0,)),
-    Activation("logsigmoid", functional.logsigmoid, lambda x: (-x).sigmoid()),
-    Activation("softsign", functional.softsign, lambda x: (1 + x.abs()) ** -2, (), (0,)),
+    Activation("logsigmoid", functional.logsigmoid, lambda x: (-x).sigmoid(), most=0),
+    Activation(
+        "softsign", functional.softsign, lambda x: (1 + x.abs()) ** -2, (), (0,), least=-1, most=1
+    ),
     Activation(
         "silu",
         functional.silu,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from monoreg.graph.activations import Activation
 from monoreg.spec.guarantee import Guarantee
@@ -51,6 +51,15 @@ class Gather(Node):
     """The sources side by side, then the columns `index`."""
 
     index: Tensor
+
+    def origin(self, unit: int) -> tuple[Node, int]:
+        """The source, and the unit of it, that one unit is a copy of."""
+        unit = int(self.index[unit])
+        for source in self.sources:
+            if unit < source.width:
+                break
+            unit -= source.width
+        return source, unit
 
 
 class Sum(Node):
@@ -157,10 +166,18 @@ class Graph:
     Attributes:
         arguments: (rows, columns), the per-row arguments that were given.
         has_constants: whether further arguments were traced as constants.
+        needs_levels: whether the graph is the model only where discrete columns keep their levels.
+        sealed: the submodules that were run as sealed boxes, if tracing needed that.
     """
 
     def __init__(
-        self, recorded: list[Node], scores: Node, arguments: Tensor, has_constants: bool
+        self,
+        recorded: list[Node],
+        scores: Node,
+        arguments: Tensor,
+        has_constants: bool,
+        needs_levels: bool = False,
+        sealed: frozenset[nn.Module] = frozenset(),
     ) -> None:
         needed = {scores}
         for node in reversed(recorded):
@@ -169,6 +186,7 @@ class Graph:
         self.nodes = [node for node in recorded if node in needed]
         self.input, self.scores = self.nodes[0], scores
         self.arguments, self.has_constants = arguments, has_constants
+        self.needs_levels, self.sealed = needs_levels, sealed
         self.leaf = next((node for node in self.nodes if isinstance(node, Leaf)), None)
         self._recorded = recorded
 
@@ -184,4 +202,6 @@ class Graph:
             return self
         width = sum(node.width for node in ends)
         end = Gather(tuple(ends), width, torch.arange(width, device="cpu"))
-        return Graph([*self._recorded, end], end, self.arguments, self.has_constants)
+        return Graph(
+            [*self._recorded, end], end, self.arguments, self.has_constants, self.needs_levels
+        )

@@ -1,4 +1,4 @@
-"""Global settings of torch that the checks change while they run, and then restore."""
+"""Global settings of torch that we change while we call a model, and then restore."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -17,6 +17,7 @@ _PRECISION_FLAGS = (
     ("mkldnn", "conv"),
     ("mkldnn", "rnn"),
 )
+_AUTOCAST_DEVICES = tuple(filter(torch.amp.is_autocast_available, ("cpu", "cuda", "mps", "xpu")))
 _REDUCED = ("tf32", "bf16")
 
 
@@ -30,8 +31,17 @@ def default_device(device: torch.device) -> AbstractContextManager[Any]:
     return nullcontext() if current_default_device() == device else device
 
 
+def without_autocast() -> AbstractContextManager[Any]:
+    """Turns the caller's autocast off, on whichever device it is on."""
+    stack = ExitStack()
+    for device in _AUTOCAST_DEVICES:
+        if torch.is_autocast_enabled(device):
+            stack.enter_context(torch.autocast(device, enabled=False))
+    return stack
+
+
 @contextmanager
-def full_precision() -> Iterator[None]:
+def without_tf32() -> Iterator[None]:
     """A block in which float32 products keep all their bits.
 
     By default cuDNN rounds the factors of a convolution to TF32, which has 11 significant bits.

@@ -12,7 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from monoreg import torch_private
-from monoreg.probing.devices import CPU, current_default_device, default_device, full_precision
+from monoreg.errors import InputError
+from monoreg.probing.devices import CPU, current_default_device, default_device, without_tf32
+from monoreg.probing.isolation import unwrapped
 from monoreg.probing.probe import Probe
 from monoreg.spec.claims import Claims
 
@@ -48,7 +50,7 @@ class HostProbe(Probe):
     def __enter__(self) -> "HostProbe":
         super().__enter__()
         self._exits.enter_context(default_device(CPU))
-        self._exits.enter_context(full_precision())
+        self._exits.enter_context(without_tf32())
         return self
 
     def inputs(self, points: Tensor) -> Any:
@@ -66,8 +68,16 @@ class HostProbe(Probe):
         return super().written(points)
 
     def _score(self, points: Tensor, rows: Tensor | None) -> Tensor:
-        with default_device(CPU if self._is_moved else self._default_device):
-            return super()._score(points, rows).cpu()
+        try:
+            with default_device(CPU if self._is_moved else self._default_device):
+                return super()._score(points, rows).cpu()
+        except AssertionError as error:
+            if not torch_private.is_exported(self.model):
+                raise
+            raise InputError(
+                f"The exported model refuses a batch of {len(points)} rows ({error}). Export it "
+                "for any batch size: dynamic_shapes=({0: torch.export.Dim('batch')},)."
+            ) from error
 
 
 class ArrayProbe(HostProbe):
@@ -91,5 +101,6 @@ class ArrayProbe(HostProbe):
 
 def probe_for(model: Callable[..., Any], claims: Claims, **options: Any) -> HostProbe:
     """The probe that the checks use: tensors for a module, arrays for anything else."""
+    model = unwrapped(model)
     kind = HostProbe if isinstance(model, nn.Module) else ArrayProbe
     return kind(model, claims, **options)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from monoreg import torch_private
+from monoreg.probing.devices import without_autocast
 
 
 @contextmanager
@@ -22,7 +23,7 @@ def probing(model: Any, device: str) -> Iterator[Any]:
     """
     model = unwrapped(model)
     with ExitStack() as stack:
-        _use_plain_torch(stack, device)
+        _use_plain_torch(stack)
         if isinstance(owner := getattr(model, "__self__", model), nn.Module):
             modules = list(owner.modules())
             _set_modes(stack, modules, device)
@@ -33,7 +34,9 @@ def probing(model: Any, device: str) -> Iterator[Any]:
 
 
 def unwrapped(model: Any) -> Any:
-    """`model` without its DistributedDataParallel wrappers."""
+    """`model` without its DistributedDataParallel wrappers, or an exported program's module."""
+    if isinstance(model, torch.export.ExportedProgram):
+        return model.module()
     while isinstance(model, nn.parallel.DistributedDataParallel):
         model = model.module
     return model
@@ -63,12 +66,11 @@ def replaced(
             store[name] = tensor
 
 
-def _use_plain_torch(stack: ExitStack, device: str) -> None:
+def _use_plain_torch(stack: ExitStack) -> None:
     if torch.is_inference_mode_enabled():
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
-    if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
-        stack.enter_context(torch.autocast(device, enabled=False))
+    stack.enter_context(without_autocast())
     if torch_private.is_dynamo_imported():
         stack.enter_context(torch.compiler.set_stance("force_eager"))
     stack.enter_context(sdpa_kernel(SDPBackend.MATH))

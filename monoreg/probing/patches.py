@@ -62,12 +62,14 @@ def find_patch(
 def find_forward_hook(module: nn.Module, name: str | None = None) -> str | None:
     """A clause that names a hook which runs when `module` is called, or None.
 
-    The hooks of `torch.nn.utils`, as for pruning, only rebuild a weight and do not count.
+    The hooks of `torch.nn.utils`, as for pruning, only rebuild a weight, and those of
+    `torch.export` only check the input. They do not count.
     """
     if torch_private.has_global_forward_hooks():
         return "a global forward hook is installed"
     for hook in (*torch_private.forward_pre_hooks(module), *torch_private.forward_hooks(module)):
-        if not type(hook).__module__.startswith("torch.nn.utils."):
+        is_of_export = list(_homes(hook))[:1] == [torch_private.EXPORT_MODULE]
+        if not (is_of_export or type(hook).__module__.startswith("torch.nn.utils.")):
             return f"{name or type(module).__name__} has a forward hook"
     return None
 

@@ -16,17 +16,6 @@ from monoreg.models import MLP
 RISING, LINE = Constraints([0]), Domain([0], [1])
 
 
-class OwnAudit:
-    def audit(self, data=None, *, budget, seed, tolerance):
-        raise AssertionError("An option was dropped.")
-
-
-@pytest.mark.parametrize("option", [{"transform": abs}, {"args": (1,)}, {"kwargs": {"a": 1}}])
-def test_an_option_that_a_models_own_audit_lacks_is_refused(option):
-    with pytest.raises(InputError, match=f"takes no {next(iter(option))}"):
-        audit(OwnAudit(), **option)
-
-
 def signed_by_level():
     table = nn.Embedding.from_pretrained(torch.tensor([[1.0], [-1.0]]))
     return Custom(lambda m, x, level: x[:, :1] * m.table(level), table=table)

@@ -86,6 +86,7 @@ def refute_from_rows(
     domain: Domain,
     data: Any,
     *,
+    budget: float = 10.0,
     seed: int = 0,
     tolerance: float | None = None,
     as_written: AsWritten | None = None,
@@ -94,11 +95,11 @@ def refute_from_rows(
     """For each constraint that some row of `data` violates, a counterexample that starts there.
 
     It serves a model that something other than `examine_module` has refuted. `sweep_values` gives
-    further values to try in some flat columns.
+    further values to try in some flat columns. After `budget` seconds it returns what it has.
     """
     claims, rows = Claims(constraints, domain), domain.rows(data, "the data").detach().cpu()
     with probe_for(model, claims, as_written=as_written) as probe, torch.no_grad():
-        search = Search(probe, rows, seed, tolerance, math.inf)
+        search = Search(probe, rows, seed, tolerance, time.monotonic() + budget)
         refute_from_data(search, range(len(claims.every)), sweep_values or {})
     return worst_first([search.evidence.from_data.values()])
 
@@ -170,6 +171,8 @@ def _holds_everywhere(decision: Decision, stated: Claim | Shape) -> bool:
         if stated.where or not columns <= checked:
             return False
     if not (decision.proofs and decision.finiteness.everywhere):
+        return False
+    if decision.problem is None or decision.problem.graph.needs_levels:
         return False
     return all(proof.everywhere for proof in decision.proofs)
 

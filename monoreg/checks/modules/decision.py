@@ -1,7 +1,6 @@
 """Runs the provers and the search in turn, the quickest first."""
 
 import math
-from contextlib import suppress
 from functools import partial
 
 import torch
@@ -10,6 +9,7 @@ from monoreg.checks.findings import Cause, Obstacle
 from monoreg.checks.provers.base import Attempt, Problem, Prover
 from monoreg.checks.provers.bounds import by_bounds
 from monoreg.checks.provers.finiteness import Finiteness, check_finiteness
+from monoreg.checks.provers.outputs import by_values
 from monoreg.checks.provers.shapes import by_curvature
 from monoreg.checks.provers.solver import by_solver
 from monoreg.checks.provers.structure import by_structure
@@ -32,11 +32,17 @@ _CAUSES = {Patched: Cause.PATCHED, MixesRows: Cause.MIXES_ROWS, NotFinite: Cause
 
 # The quick provers run before the search, and the slow ones after its first round. The work is in
 # multiplications. The short run of the bounds spares the solver the nets that need few splits.
-QUICK: list[Prover] = [by_structure, partial(by_bounds, work_a_second=0), by_curvature]
+QUICK: list[Prover] = [
+    by_structure,
+    partial(by_bounds, work_a_second=0),
+    by_curvature,
+    partial(by_values, work_a_second=0),
+]
 SLOW: list[Prover] = [
     partial(by_bounds, work_a_second=2e7),
     partial(by_solver, time_share=0.7),
     partial(by_bounds, work_a_second=5e8),
+    partial(by_values, work_a_second=5e8),
 ]
 
 
@@ -170,5 +176,4 @@ class Decision:
         confirmed = self.search.evidence.confirmed
         refuted = [number for number, found in enumerate(confirmed) if found]
         refuted.sort(key=lambda number: -confirmed[number][0].drop)
-        with suppress(OutOfTime):
-            refute_from_data(self.search, refuted[:_MOST_FROM_DATA], {})
+        refute_from_data(self.search, refuted[:_MOST_FROM_DATA], {})

@@ -117,12 +117,14 @@ class _Splitter:
         priority = _shares(moves.where(moves.isfinite().all(1, keepdim=True), sides * (moves != 0)))
         priority = priority + 1e-3 * sides
         some = (open & ~met).any(0).nonzero()[:, 0].cpu()
-        if not len(some) or not (self.is_linear or targets.columns.shape[1] == 2):
+        # Only forward mode sees a leaf's dominance and its limits on slopes.
+        needs_tangents = targets.columns.shape[1] == 2 or bool(targets.bound.any())
+        if not len(some) or not (self.is_linear or needs_tangents):
             return met, priority
         targets, defined = targets[some], ~gradients[graph.input].low[:, :1, 0].isnan()
         directions = targets.directions(boxes.low)
         forward = tangent_bounds(graph, values, directions)[graph.scores]
-        met[:, some] |= defined & targets.are_met(forward.low[:, range(len(some)), targets.score])
+        met[:, some] |= defined & targets.are_met(targets.along(forward))
         if self.is_linear:
             lowest, effects = mixed_slopes(graph, values, gradients, directions, targets.score)
             met[:, some] |= defined & targets.are_met(lowest)

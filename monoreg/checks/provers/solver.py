@@ -82,9 +82,7 @@ def _without_link(graph: Graph, values: Bounds, unit: int) -> tuple[Graph, int, 
     node, sign = graph.scores, 1
     while True:
         if isinstance(node, nodes.Gather):
-            unit, sources = int(node.index[unit]), iter(node.sources)
-            while unit >= (node := next(sources)).width:
-                unit -= node.width
+            node, unit = node.origin(unit)
             continue
         if isinstance(node, nodes.Elementwise):
             slopes = local_slopes(node, values[node.sources[0]], SLACK)

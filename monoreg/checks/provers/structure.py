@@ -5,6 +5,7 @@ from torch import Tensor
 
 from monoreg.checks.findings import Cause, Obstacle
 from monoreg.checks.provers.base import Attempt, Problem
+from monoreg.checks.provers.outputs import holds_for_any_input
 from monoreg.checks.provers.shapes import has_shape
 from monoreg.checks.wording import listed
 from monoreg.graph.bounds.boxes import any_input
@@ -14,35 +15,53 @@ from monoreg.graph.bounds.targets import Targets
 from monoreg.graph.bounds.values import Bounds, value_bounds
 from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.nodes import Graph
+from monoreg.spec.claims import Claims
+from monoreg.spec.inequalities import OutputBound
 
 
 def by_structure(problem: Problem, open: Tensor) -> Attempt:
     claims, graph = problem.search.claims, problem.graph
     values = value_bounds(graph, any_input(graph), SLACK, signs=True)
     gradients = gradient_bounds(graph, values, SLACK, signs=True)
-    at_input = gradients[graph.input].signs().map(Tensor.cpu)
+    at_input = gradients[graph.input].signs()
     proved = torch.zeros_like(open)
     for targets in Targets.groups(claims, open):
         proved[targets.number] = targets.are_met(targets.lowest(at_input))[0]
+        if graph.leaf is not None and targets.bound.any():  # It may guarantee limits on slopes.
+            tangents = tangent_bounds(graph, values, targets.directions(values[graph.input].low))
+            proved[targets.number] |= targets.are_met(targets.along(tangents[graph.scores]))[0]
     for number, inequality in enumerate(claims.inequalities, len(claims)):
-        if open[number] and not proved[number]:
+        if open[number] and isinstance(inequality, OutputBound):
+            proved[number] = holds_for_any_input(graph, inequality)
+        elif open[number] and not proved[number]:
             proved[number] = has_shape(problem, values, gradients, inequality)
-
-    # A claim on a constant column cannot fail in the box, but it can outside.
-    def holds(feature: object, direction: int, output: object) -> bool:
-        place = 0, claims.outputs.index(output), claims.domain.index(feature)  # type: ignore[arg-type]
-        return bool(at_input.low[place] >= 0 if direction > 0 else at_input.high[place] <= 0)
-
-    everywhere = all(holds(*claim) for claim in {*claims.declared} - {*claims.listed})
+    unproved_columns = claims.column[(open & ~proved)[: len(claims)]].tolist()
     obstacle = None
-    if len(wrong := claims.column[(open & ~proved)[: len(claims)]]):
-        layers = listed(_reversing_layers(graph, values, int(wrong[0])), most=3)
+    if unproved_columns:
+        layers = listed(_reversing_layers(graph, values, unproved_columns[0]), most=3)
         obstacle = Obstacle(
             Cause.MIXED_SIGNS,
             f"monotonicity is not guaranteed by the structure: {layers or 'the model'} can "
-            f"reverse the direction of feature {claims.domain.label(int(wrong[0]))}",
+            f"reverse the direction of feature {claims.domain.label(unproved_columns[0])}",
         )
-    return Attempt("structure", "the signs of the weights", proved, everywhere, True, obstacle)
+    return Attempt(
+        "structure",
+        "the signs of the weights",
+        proved,
+        everywhere=_constant_columns_hold(claims, at_input),
+        any_arguments=True,
+        obstacle=obstacle,
+    )
+
+
+def _constant_columns_hold(claims: Claims, gradients: Interval) -> bool:
+    """A claim on a constant column cannot fail in the box, but it can outside."""
+    for feature, direction, output in {*claims.declared} - {*claims.listed}:
+        place = 0, claims.outputs.index(output), claims.domain.index(feature)
+        lowest = gradients.low[place] if direction > 0 else -gradients.high[place]
+        if not lowest >= 0:
+            return False
+    return True
 
 
 def _reversing_layers(graph: Graph, values: Bounds, column: int) -> list[str]:

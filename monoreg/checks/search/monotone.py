@@ -50,6 +50,7 @@ class Search:
         self.probe, self.claims, self.deadline = probe, probe.claims, deadline
         self.starts, self.inequalities = Starts(probe, data, seed), probe.claims.every
         self.calls, self.saw_nan, self._chunk = 0, False, _SAMPLE
+        self._seconds_of_smaller_chunk = math.inf
         sample = probe.written(self.starts.draw(_SAMPLE))
         self.sample, self.sample_scores = probe.unpaired(sample)[0], self._call(sample)
         self.tolerance = Tolerance(probe, sample, self.sample_scores, tolerance)
@@ -127,10 +128,17 @@ class Search:
             self.check_time()
             started, part = time.monotonic(), points[done : done + self._chunk]
             parts.append(self._call(self.probe.written(part)))
-            if len(part) == self._chunk and time.monotonic() - started < _QUICK_CALL:
-                self._chunk = min(4 * self._chunk, chunk_size(points))
+            if len(part) == self._chunk:
+                self._grow_chunk(time.monotonic() - started, chunk_size(points))
             done += len(part)
         return torch.cat(parts)
+
+    def _grow_chunk(self, seconds: float, largest: int) -> None:
+        """A slow call may be all overhead, as over a network. Then more points cost no more."""
+        is_overhead = seconds < 2 * self._seconds_of_smaller_chunk
+        has_time = time.monotonic() + 8 * seconds < self.deadline
+        if seconds < _QUICK_CALL or (is_overhead and has_time):
+            self._chunk, self._seconds_of_smaller_chunk = min(4 * self._chunk, largest), seconds
 
     def _is_late(self) -> bool:
         return time.monotonic() > self.deadline

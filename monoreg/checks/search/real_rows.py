@@ -6,11 +6,12 @@ a real row and changes a single cell is easier to believe, and to act on.
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
-from monoreg.checks.search.monotone import Search
+from monoreg.checks.search.monotone import OutOfTime, Search
 from monoreg.checks.search.sweeps import Sweep, can_sweep, grid, quantiles, sweep
 from monoreg.probing.differences import differences
 from monoreg.spec.inequalities import Inequality
@@ -26,7 +27,15 @@ def refute_from_data(
     """Fills in `search.evidence.from_data` for those of some inequalities that real rows violate.
 
     `sweep_values` gives further values to try in some columns, such as the thresholds of trees.
+    It stops when the search's time runs out.
     """
+    with suppress(OutOfTime):
+        _refute_each(search, numbers, sweep_values)
+
+
+def _refute_each(
+    search: Search, numbers: Sequence[int], sweep_values: Mapping[int, Sequence[float]]
+) -> None:
     probe, data = search.probe, search.starts.data
     if data is None or not numbers:
         return

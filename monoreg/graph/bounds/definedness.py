@@ -16,13 +16,12 @@ from torch import Tensor
 
 from monoreg.graph import nodes
 from monoreg.graph.activations import Activation
+from monoreg.graph.bounds.boxes import halves, most_linear_boxes
 from monoreg.graph.bounds.linear import linear_bounds
 from monoreg.graph.bounds.values import Bounds, value_bounds
 from monoreg.graph.intervals import Interval
 from monoreg.graph.nodes import Graph, Node
 
-_MOST_COEFFICIENTS = 1 << 25  # In the linear bounds of one batch of boxes: 256 MB.
-_MOST_BOXES = 1024
 _MOST_HALVINGS = 24
 
 
@@ -40,15 +39,13 @@ def find_fault(graph: Graph, box: Interval) -> Fault | None:
     """
     checker = _Checker(graph, is_unbounded=not bool(box.size().isfinite().all()))
     fault, _, _ = checker.check(box, use_linear_bounds=False)
-    coefficients = graph.input.width * sum(node.width for node in graph.nodes)
-    most_boxes = min(_MOST_BOXES, _MOST_COEFFICIENTS // coefficients)
-    boxes = box
+    boxes, most_boxes = box, most_linear_boxes(graph)
     for _ in range(_MOST_HALVINGS):
         if fault is None or len(boxes.low) > most_boxes:
             break
         fault, is_unsafe, influence = checker.check(boxes, use_linear_bounds=True)
         unsafe = Interval(boxes.low[is_unsafe], boxes.high[is_unsafe])
-        boxes = _halves(unsafe, influence[is_unsafe], box)
+        boxes = halves(unsafe, influence[is_unsafe], box)
     return fault
 
 
@@ -162,15 +159,3 @@ def _used_units(graph: Graph) -> dict[Node, Tensor]:
         for source, part in zip(node.sources, read.split(widths), strict=True):
             used[source] |= part
     return used
-
-
-def _halves(boxes: Interval, influence: Tensor, whole: Interval) -> Interval:
-    """Cuts each box across the input that matters most, or else across its longest side."""
-    sides = ((boxes.high - boxes.low) / (whole.high - whole.low)).nan_to_num(0, 0, 0)
-    shares = (influence / influence.sum(1, keepdim=True)).nan_to_num(0, 0, 0)
-    column = (sides * (shares + 0.01)).argmax(1, keepdim=True)
-    middle = boxes.middle().gather(1, column)
-    return Interval(
-        torch.cat([boxes.low, boxes.low.scatter(1, column, middle)]),
-        torch.cat([boxes.high.scatter(1, column, middle), boxes.high]),
-    )

@@ -103,7 +103,7 @@ def _rounding(leaf: nodes.Leaf) -> float:
 
 
 def _through_leaf(leaf: nodes.Leaf, tangent: Interval, x: Interval) -> Interval:
-    """By the signs. An input that moves at least as far as one that it dominates outweighs it."""
+    """By the signs and slopes. An input outweighs one that it dominates and that moves no more."""
     signs, box = leaf.signs, leaf.guarantee.box
     low, high = tangent.through_signs(~(signs.T <= 0), ~(signs.T >= 0))
     for kind, output, pair in leaf.guarantee.shapes:
@@ -115,4 +115,20 @@ def _through_leaf(leaf: nodes.Leaf, tangent: Interval, x: Interval) -> Interval:
             weak = (1 - _rounding(leaf)) * weak
             low[..., output].masked_fill_(alone & (strong.low >= weak), 0)
             high[..., output].masked_fill_(alone & (strong.high <= -weak), 0)
-    return Interval(low, high)
+    if leaf.guarantee.slopes is None:
+        return Interval(low, high)
+    return Interval(low, high).intersection(_by_guaranteed_slopes(leaf, tangent, x))
+
+
+def _by_guaranteed_slopes(leaf: nodes.Leaf, tangent: Interval, x: Interval) -> Interval:
+    """NaN, which says nothing, for a box that reaches outside where the slopes hold."""
+    assert leaf.guarantee.slopes is not None
+    slopes = Interval(*leaf.guarantee.slopes.to(tangent.low))
+    terms = tangent.map(lambda side: side[:, :, None]).times(slopes, 0)
+    # If one input moves, by exactly 1, then nothing is rounded, and a limit may be met exactly.
+    is_exact = ((~tangent.is_zero()).sum(2) == 1) & (tangent.low == tangent.high).all(2)
+    is_exact &= tangent.size().sum(2) == 1
+    is_inside = inside_box(leaf, x)[:, None]
+    sides = zip(terms.total(0), terms.total(SLACK), strict=True)
+    bounds = Interval(*(exact.where(is_exact[..., None], wide) for exact, wide in sides))
+    return bounds.map(lambda side: side.where(is_inside, torch.nan))

@@ -77,5 +77,9 @@ class Targets:
             return torch.where(weights > 0, terms.low, -terms.high)[..., 0]
         return terms.scaled(weights, SLACK).total(SLACK).low
 
+    def along(self, tangents: Interval) -> Tensor:
+        """A lower bound on each slope, from the scores' tangents along `directions`."""
+        return tangents.low[:, range(len(self)), self.score]
+
     def are_met(self, lowest: Tensor) -> Tensor:
         return lowest >= self.bound.to(lowest)

@@ -1,7 +1,5 @@
 """Interval bounds on the value of each node, over each of several boxes: (boxes, width)."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -40,7 +38,8 @@ def value_rule(node: Node, inputs: list[Interval], slack: float) -> Interval:
         case nodes.Shift():
             return x.shifted(node.offset.to(x.low), slack)
         case nodes.Scale():
-            return x.scaled(node.factor.to(x.low), slack)
+            factor = node.factor.to(x.low)
+            return x.scaled(factor, 0 if slack and _are_powers_of_two(factor) else slack)
         case nodes.Gather():
             sides = zip(*inputs, strict=True)
             return Interval(*(torch.cat(side, -1)[..., node.index] for side in sides))
@@ -64,12 +63,30 @@ def value_rule(node: Node, inputs: list[Interval], slack: float) -> Interval:
             return node.activation.values(x, slack)
         case nodes.Lookup():
             return row_range(node.table.to(x.low), *whole_ends(x))
-        case nodes.Call():
-            limits = (
-                (node.low, node.high) if isinstance(node, nodes.Free) else (-math.inf, math.inf)
-            )
-            return Interval(*(x.low.new_full((len(x.low), node.width), end) for end in limits))
+        case nodes.Free():
+            shape = len(x.low), node.width
+            return Interval(x.low.new_full(shape, node.low), x.low.new_full(shape, node.high))
+        case nodes.Leaf():
+            return _guaranteed_range(node, x)
     raise NotImplementedError(node)
+
+
+def _are_powers_of_two(factors: Tensor) -> bool:
+    """A product with one of these is not rounded."""
+    return bool((factors.detach().frexp().mantissa.abs() == 0.5).all())
+
+
+def _guaranteed_range(leaf: nodes.Leaf, x: Interval) -> Interval:
+    """The leaf's own bounds, or its anchored value in a box that holds an input at the anchor."""
+    low, high = Interval.around(x.low.new_full((len(x.low), leaf.width), torch.inf))
+    if leaf.guarantee.bounds is not None:
+        low[:], high[:] = leaf.guarantee.bounds.to(low)
+    for output, column, at, value in leaf.guarantee.anchors:
+        stored = torch.tensor(at, dtype=leaf.sample.dtype, device="cpu").item()
+        start, end = x.low[:, column], x.high[:, column]
+        is_anchored = (start == end) & ((start == at) | (start == stored))
+        low[is_anchored, output] = high[is_anchored, output] = value
+    return Interval(low, high)
 
 
 def whole_ends(x: Interval) -> Interval:

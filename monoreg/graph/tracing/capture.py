@@ -1,28 +1,26 @@
 """Turns a module's forward pass into a graph, or says why it cannot."""
 
 import math
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import fields
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from monoreg import torch_private
-from monoreg.graph.activations import Activation
 from monoreg.graph.bounds.values import evaluate
 from monoreg.graph.nodes import Call, Free, Graph, Node
-from monoreg.graph.tracing import reductions  # noqa: F401  (registers all the rules)
+from monoreg.graph.tracing.batch_size import BatchSizedCalls, Namespace, symbolic_len
 from monoreg.graph.tracing.free import follow
-from monoreg.graph.tracing.modules import guaranteed_parts, intercepted, is_leaf
-from monoreg.graph.tracing.rules import gathered, indices, joint_indices, require
+from monoreg.graph.tracing.leaves import guaranteed_parts, is_leaf
+from monoreg.graph.tracing.modules import intercepted
+from monoreg.graph.tracing.rules.base import gathered, indices, joint_indices, require
+from monoreg.graph.tracing.sealing import refusing_reads, sealing
+from monoreg.graph.tracing.state import are_same, attributes_kept, random_state, refuse_hooks
 from monoreg.graph.tracing.tracer import (
     MixesRows,
     NotFinite,
-    Patched,
     Recording,
     Tracer,
     Unsupported,
@@ -30,64 +28,84 @@ from monoreg.graph.tracing.tracer import (
 from monoreg.probing.devices import CPU, default_device
 from monoreg.probing.failures import is_interruption
 from monoreg.probing.independence import mixes_rows
-from monoreg.probing.patches import find_forward_hook, find_patch
+from monoreg.probing.patches import find_patch
 from monoreg.probing.probe import Probe
-from monoreg.spec.guarantee import Guarantee
 from monoreg.torch_private import tree_flatten, tree_unflatten
+
+# None for a pass that seals nothing. Otherwise, the modules whose state traced code must not read.
+Watched = frozenset[nn.Module] | None
 
 _NO_MODULE = "the model is not a torch module, so its inside cannot be seen"
 
 
-def capture(probe: Probe, points: Tensor) -> Graph:
+def capture(probe: Probe, points: Tensor, seal: bool = False) -> Graph:
     """The graph of the module that `probe` has open. Its weights keep their autograd history.
 
     The module's own code runs, so subclasses, patched methods and parametrizations are recorded
-    as what they do. Parts that need no tracing run on `points`. Raises `Unsupported` otherwise.
+    as what they do. Parts that need no tracing run on `points`. If the pass is refused, it is
+    tried again with the free submodules sealed. Raises `Unsupported` if that fails too.
+
+    Args:
+        seal: seal them from the start, which saves the first try if `Graph.sealed` was not empty.
     """
     if not probe.modules:
         raise Unsupported(_NO_MODULE)
-    arguments = probe.arguments
+    if seal:
+        return _capture(probe, points, watched=frozenset())
+    try:
+        return _capture(probe, points, watched=None)
+    except Unsupported:
+        if len(probe.modules) > 1:
+            with suppress(Unsupported):
+                return _capture(probe, points, watched=frozenset())
+        raise
+
+
+def _capture(probe: Probe, points: Tensor, watched: Watched) -> Graph:
+    """Chooses which of the further arguments are inputs of the graph, and which are constants."""
+    arguments, record = probe.arguments, partial(_record, probe, points, watched)
     if arguments.count > 1:
-        return _record(probe, points, arguments.per_row)
+        return record(arguments.per_row)
     # One row is traced as an input, unless constants leave fewer parts without bounds.
     graph = None
     if single := tuple(place for place, length in arguments.lengths.items() if length == 1):
         with suppress(Unsupported):
-            graph = _record(probe, points, single)
+            graph = record(single)
     if graph is None:
-        return _record(probe, points, ())
+        return record(())
     if _count_free(graph):
         with suppress(Unsupported):
-            return min(graph, _record(probe, points, ()), key=_count_free)
+            return min(graph, record(()), key=_count_free)
     return graph
 
 
 def capture_for_proof(probe: Probe, points: Tensor) -> Graph:
     """`capture`, with evidence that the graph is what the module does at every call.
 
-    A second pass, with gradients on, must record the same graph. Neither may draw random numbers
-    or change a buffer. What is not traced must keep the rows of a batch apart. And the graph must
-    give the module's own scores at `points`.
+    A second pass, on other points and with gradients on, must record the same graph. Neither may
+    draw random numbers or change a buffer. What is not traced must keep the rows of a batch apart.
+    And the graph must give the module's own scores at `points`.
     """
     if not probe.modules:
         raise Unsupported(_NO_MODULE)
     points = probe.rounded(points)
+    others = probe.domain.uniform(len(points), torch.Generator().manual_seed(0), like=probe.like)
     with torch.no_grad():  # So that anything the module keeps of a call differs from the next.
-        probe(probe.domain.uniform(2, torch.Generator().manual_seed(0), like=probe.like))
+        probe(others[:2])
     buffers = [buffer for module in probe.modules for buffer in module.buffers(recurse=False)]
-    before, streams = [buffer.clone() for buffer in buffers], _random_state()
+    before, streams = [buffer.clone() for buffer in buffers], random_state()
     with torch.no_grad():
         graph = capture(probe, points)
     with torch.enable_grad():
-        again = capture(probe, points)
-    if streams != _random_state():
+        again = _capture(probe, probe.rounded(others), graph.sealed or None)
+    if streams != random_state():
         raise Unsupported("the model draws random numbers in eval mode")
-    if not (_same(buffers, before) and _same(graph.nodes, again.nodes)):
+    if not (are_same(buffers, before) and are_same(graph.nodes, again.nodes)):
         raise Unsupported("the model changes from one call to the next")
     with torch.no_grad():
         real = probe(points)
         # An accelerator may sum in another order at each call.
-        if probe.device.type == "cpu" and not _same(real, probe(points)):
+        if probe.device.type == "cpu" and not are_same(real, probe(points)):
             raise Unsupported("the model changes from one call to the next")
         if any(isinstance(node, Call) for node in graph.nodes) and mixes_rows(probe, points):
             raise MixesRows("the model's output for a row depends on the other rows of its batch")
@@ -117,42 +135,79 @@ def _check_scores(graph: Graph, probe: Probe, points: Tensor, real: Tensor) -> N
         raise Unsupported("the model's outputs are not those of its recorded operations")
 
 
-def _record(probe: Probe, points: Tensor, per_row: tuple[int, ...]) -> Graph:
-    """One pass, in which the further arguments at the places `per_row` are inputs too."""
+def _record(probe: Probe, points: Tensor, watched: Watched, per_row: tuple[int, ...]) -> Graph:
+    """A pass in which the further arguments at the places `per_row` are inputs too.
+
+    If it fails at `len(x)`, it starts again with a `len` that can be followed.
+    """
     count = probe.arguments.count
     given = tree_flatten(probe.arguments.at(torch.arange(count, device=CPU)))[0]
     if not all(isinstance(given[place], Tensor) for place in per_row):
         raise Unsupported("a further argument is an array, and only tensors can be followed")
-    tables = [given[place].reshape(count, -1) for place in per_row]
-    empty = torch.zeros(count, 0, dtype=torch.float64, device=CPU)
-    arguments = torch.cat([empty, *(table.cpu().double() for table in tables)], 1)
-    sample = _with_arguments(points, arguments)
+    tables = [given[place].reshape(count, -1).cpu().double() for place in per_row]
+    arguments = torch.cat([torch.zeros(count, 0, dtype=torch.float64, device=CPU), *tables], 1)
+    namespaces: dict[int, Namespace] = {}
+    while True:
+        recording = _new_recording(probe, _with_arguments(points, arguments))
+        try:
+            with symbolic_len(list(namespaces.values())):
+                scores = _run(probe, recording, probe.inputs(points), given, per_row, watched)
+            break
+        except Unsupported:
+            callers = {id(each): each for each in recording.len_callers if "len" not in each}
+            if callers.keys() <= namespaces.keys():
+                raise
+            namespaces |= callers
+    # A module that is a leaf as a whole keeps its guarantee for any further arguments.
+    has_constants = len(given) > len(per_row) and not is_leaf(probe.modules[0])
+    sealed = frozenset(() if watched is None else recording.sealed)
+    return Graph(recording.nodes, scores, arguments, has_constants, recording.needs_levels, sealed)
+
+
+def _new_recording(probe: Probe, sample: Tensor) -> Recording:
     constrained = torch.zeros_like(sample[0], dtype=torch.bool)
     constrained[_constrained_columns(probe)] = True
-    recording = Recording(probe.modules[0], sample, constrained, follow, probe.default_device)
-    whole = Tracer(recording, recording.input, sample.shape[1:], probe.like.dtype, probe.device)
-    start = 0
+    levels, devices = probe.domain.discrete, (probe.device, probe.default_device)
+    return Recording(probe.modules[0], sample, constrained, follow, levels, *devices)
+
+
+def _run(
+    probe: Probe,
+    recording: Recording,
+    batch: Any,
+    given: list[Any],
+    per_row: tuple[int, ...],
+    watched: Watched,
+) -> Node:
+    """Calls the model on tracers that stand for `batch` and the per-row arguments among `given`."""
+    width, start = recording.input.width, 0
+    whole = Tracer(recording, recording.input, (width,), probe.like.dtype, probe.device)
 
     def next_input(like: Tensor) -> Tracer:
         nonlocal start
         row, first = like.shape[1:], start
         start += math.prod(row)
-        if start - first == sample.shape[1]:
-            return whole.alias(row, like.dtype, like.device)
-        return gathered([whole], indices(whole)[:, first:start]).alias(row, like.dtype, like.device)
+        part = (
+            whole if start - first == width else gathered([whole], indices(whole)[:, first:start])
+        )
+        return part.alias(row, like.dtype, like.device)
 
-    x = torch_private.tree_map(next_input, probe.inputs(points))
-    for place in per_row:
-        given[place] = next_input(given[place])
-    args, kwargs = probe.arguments.rebuild(given)
+    x = torch_private.tree_map(next_input, batch)
+    args, kwargs = probe.arguments.rebuild(
+        [next_input(leaf) if place in per_row else leaf for place, leaf in enumerate(given)]
+    )
     modules, leaves, checked = _sorted_modules(probe.modules[0])
-    _refuse_hooks(checked, recording)
+    refuse_hooks(checked if watched is None else modules[:1], recording)
     try:
-        with default_device(recording.default_device):
-            with (
-                _attributes_kept(checked, leaves, recording),
-                intercepted(modules, leaves, recording),
-            ):
+        with default_device(recording.default_device), BatchSizedCalls(recording):
+            with ExitStack() as stack:
+                exempt = () if watched is None else recording.sealed
+                stack.enter_context(attributes_kept(checked, leaves, recording, exempt))
+                stack.enter_context(intercepted(modules, leaves, recording))
+                if watched is not None:
+                    stack.enter_context(sealing(modules[1:], recording))
+                if watched:
+                    stack.enter_context(refusing_reads(watched, recording))
                 raw = probe.model(x, *args, **kwargs)
             raw = raw if probe.transform is None else probe.transform(raw)
         scores = _scores(probe, raw, whole)
@@ -163,8 +218,7 @@ def _record(probe: Probe, points: Tensor, per_row: tuple[int, ...]) -> Graph:
         raise Unsupported(recording.refusal or reason) from error
     if recording.refusal:
         raise Unsupported(recording.refusal)
-    has_constants = len(given) > len(per_row) and probe.modules[0] not in leaves
-    return Graph(recording.nodes, scores, arguments, has_constants)
+    return scores
 
 
 def _count_free(graph: Graph) -> int:
@@ -209,60 +263,3 @@ def _scores(probe: Probe, raw: Any, x: Tracer) -> Node:
     index = probe.scores(tree_unflatten(marked, layout), 1)
     require(index.isfinite().all(), x, "returns an output that does not come from its input")
     return gathered(parts, index.long()).node
-
-
-def _refuse_hooks(modules: list[nn.Module], recording: Recording) -> None:
-    """Hooks may hold state where it cannot be seen."""
-    for module in modules:
-        if hook := find_forward_hook(module, recording.names[id(module)]):
-            raise Patched(hook)
-
-
-@contextmanager
-def _attributes_kept(
-    modules: list[nn.Module], leaves: list[nn.Module], recording: Recording
-) -> Iterator[None]:
-    """Undoes and refuses any assignment to a module's attributes, which would be hidden state."""
-    ours = {part for leaf in leaves for part in guaranteed_parts(leaf)}
-    modules = [module for module in modules if not isinstance(module, torch.jit.ScriptModule)]
-    stores = [
-        (module, store, dict(store))
-        for module in modules
-        if not (module in ours or torch_private.forward_pre_hooks(module))
-        for store in (vars(module), torch_private.buffer_dict(module))
-    ]
-    try:
-        yield
-    finally:
-        for module, store, before in stores:
-            for name in [key for key in store if not _same(store[key], before.get(key, store))]:
-                reason = f"{recording.names[id(module)]} changes its attribute {name!r} as it runs"
-                recording.refusal = recording.refusal or reason
-                del store[name]
-            store.update(before)
-
-
-def _same(a: Any, b: Any) -> bool:
-    if a is b:
-        return True
-    if type(a) is not type(b) or isinstance(a, Tracer):
-        return False
-    if isinstance(a, Tensor) and a.layout != torch.strided:
-        a, b = (each.to_sparse_coo().coalesce() for each in (a, b))
-        return _same([a.indices(), a.values()], [b.indices(), b.values()])
-    if isinstance(a, Tensor):
-        return a.shape == b.shape and bool(((a == b) | (a.isnan() & b.isnan())).all())
-    if isinstance(a, list):
-        return len(a) == len(b) and all(map(_same, a, b))
-    if isinstance(a, Node | Guarantee):
-        own = [each.name for each in fields(a) if each.compare and each.name != "sources"]
-        return all(_same(getattr(a, name), getattr(b, name)) for name in own)
-    return isinstance(a, str | int | float | frozenset | Activation) and a == b
-
-
-def _random_state() -> tuple[Any, ...]:
-    streams = [torch.get_rng_state()]
-    if torch.cuda.is_initialized():
-        streams += torch.cuda.get_rng_state_all()
-    legacy: Any = np.random.get_state()
-    return random.getstate(), legacy[1].tobytes(), legacy[2], [s.numpy().tobytes() for s in streams]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from monoreg.graph.nodes import Free, Node
-from monoreg.graph.tracing.rules import READ_DEVICES, RULES, TAKE_INTEGERS
+from monoreg.graph.tracing.rules.base import Rule, find_rule, name_of
 from monoreg.graph.tracing.tracer import BatchSize, Recording, Tracer, Unsupported, tracers_in
 from monoreg.probing.devices import CPU, default_device
 from monoreg.probing.failures import is_interruption
@@ -24,6 +24,10 @@ _RANGES = {
     **dict.fromkeys(("sin", "cos", "normalize"), (-1.0, 1.0)),
     **dict.fromkeys(("norm", "linalg_norm", "linalg_vector_norm", "std", "var"), (0.0, math.inf)),
 }
+# NumPy's names for arguments, which torch accepts too.
+_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+# Arguments that say how a tensor is stored, and change none of its values.
+_STORAGE = {"layout", "pin_memory", "memory_format", "non_blocking", "requires_grad"}
 _IN_PLACE = {f"__i{name}__" for name in ("or", "and", "xor", "mod", "pow", "lshift", "rshift")}
 _IN_PLACE |= {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "floordiv")}
 _IN_PLACE |= {"__setitem__", "__set__"}
@@ -61,18 +65,16 @@ class Unbatched(Tracer):
 
 def follow(recording: Recording, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Records one call of a torch function."""
-    name = getattr(
-        function.__self__ if function.__name__ == "__get__" else function, "__name__", ""
-    )
+    name, rule = name_of(function), find_rule(function)
 
     def by_rule() -> Any:
-        if function not in RULES:
+        if rule is None:
             recording.refuse(f"uses {name}, which cannot be followed")
         floats = all(each.is_floating_point() for each in tracers_in(args, kwargs))
-        if not (floats or function in TAKE_INTEGERS):
+        if not (floats or rule.takes_integers):
             recording.refuse(f"uses {name} on integers")
         try:
-            return _apply_rule(function, args, kwargs)
+            return _apply_rule(recording, rule, args, kwargs)
         except Exception as error:
             if isinstance(error, Unsupported) or is_interruption(error):
                 raise
@@ -84,18 +86,23 @@ def follow(recording: Recording, function: Any, args: Sequence[Any], kwargs: dic
     if in_place or kwargs.get("inplace") or kwargs.get("out") is not None:
         return by_rule()
     ends = _RANGES.get(name, _ANY)
-    if name in ("__getitem__", "index_select") and not isinstance(args[0], Tracer):
+    if name in ("__getitem__", "index_select") and args and not isinstance(args[0], Tracer):
         ends = args[0].min().item(), args[0].max().item()
     return traced_or_free(recording, by_rule, function, args, kwargs, ends)
 
 
-def _apply_rule(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _apply_rule(
+    recording: Recording, rule: Rule, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
     """Rules work on the CPU. The dtype of each result is noted, to check its range later."""
-    if function not in READ_DEVICES and not all(x.is_cpu for x in tracers_in(args, kwargs)):
+    kwargs = {_SPELLINGS.get(k, k): value for k, value in kwargs.items() if k not in _STORAGE}
+    if "input" in kwargs:
+        args = (kwargs.pop("input"), *args)
+    if recording.model_device != CPU and not rule.reads_devices:
         args, kwargs = tree_map(_on_cpu, (args, kwargs))
     with default_device(CPU):
-        result = RULES[function](*args, **kwargs)
-    if isinstance(result, Tracer):
+        result = rule.follow(*args, **kwargs)
+    if isinstance(result, Tracer) and not isinstance(result, Unbatched):
         result.node.dtypes.add(result.dtype)
     return result
 
@@ -123,12 +130,26 @@ def traced_or_free(
         unchanged = writes == [len(each.writes) for each in tracers]
         if is_interruption(error) or not (unchanged and all(each.is_free() for each in tracers)):
             raise
+    return run_as_free(recording, function, args, kwargs, ends)
+
+
+def run_as_free(
+    recording: Recording,
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    ends: tuple[float, float] = _ANY,
+) -> Any:
+    """The results of a call on free tensors, as nodes of which only the range `ends` is known.
+
+    It withdraws the refusal that tracing the call has met, unless this fails too.
+    """
     reason, recording.refusal = recording.refusal, None
     try:
         results, layout, viewed = run_on_samples(recording, function, args, kwargs)
         if recording.refusal:
             raise Unsupported(recording.refusal)
-        reads = nodes_read(tracers)
+        reads = nodes_read(tracers_in(args, kwargs))
         parts = [a if a is None else _free(recording, a, b, ends, reads) for a, b in results]
     except Exception as error:
         if is_interruption(error):

@@ -6,7 +6,7 @@ number of rows is refused, so the one recorded pass holds for every input.
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -15,14 +15,14 @@ from torch import Tensor, nn
 from monoreg import torch_private
 from monoreg.graph.bounds.dependence import dependence_rule
 from monoreg.graph.bounds.values import evaluate
-from monoreg.graph.nodes import Node
+from monoreg.graph.nodes import Gather, Node
 from monoreg.probing.devices import CPU
 
 WIDEST = 1 << 22
 # Tracing does not watch the clock, so that a slow backbone cannot cost a proof. This ends a pass
 # that unrolls a very long loop, after some ten seconds.
 _MOST_NODES = 100_000
-_RUNNING = {"forward": "self", "_record_leaf": "module"}  # Functions, and their modules.
+_RUNNING = {"forward": "self", "record_leaf": "module"}  # Functions, and their modules.
 Follow = Callable[["Recording", Any, Sequence[Any], dict[str, Any]], Any]
 
 
@@ -49,7 +49,13 @@ class Recording:
         points: (rows, inputs) on which the parts that are not traced are run.
         constrained: a mask of the inputs.
         follow: records one call of a torch function.
-        default_device: where the model's own code expects its new tensors to go.
+        levels: the only values of each discrete input.
+        model_device, default_device: where the model is, and where its new tensors go.
+
+    Attributes:
+        needs_levels: whether a rule has relied on `levels`.
+        sealed: the modules that were run as sealed boxes, with their parts.
+        len_callers: the globals of each function that called Python's own `len` on a tracer.
     """
 
     def __init__(
@@ -58,18 +64,23 @@ class Recording:
         points: Tensor,
         constrained: Tensor,
         follow: Follow,
+        levels: Mapping[int, Tensor],
+        model_device: torch.device,
         default_device: torch.device,
     ) -> None:
         self.names = {
             id(module): (f"layer {name!r}" if name else "the model") + f" ({type(module).__name__})"
             for name, module in model.named_modules()
         }
-        self.follow, self.default_device = follow, default_device
+        self.follow, self.levels = follow, levels
+        self.model_device, self.default_device = model_device, default_device
         self.input = Node((), points.shape[1], where="the model")
         self.nodes = [self.input]
         self.refusal: str | None = None
         self.batch = BatchSize(self)
-        self.is_paused = False
+        self.is_paused = self.needs_levels = False
+        self.sealed: set[nn.Module] = set()
+        self.len_callers: list[dict[str, Any]] = []
         self._samples, self._dependence = {self.input: points}, {self.input: constrained}
 
     def add(self, node: Node) -> Node:
@@ -111,8 +122,11 @@ class Recording:
         return known
 
 
-class BatchSize:
-    """Stands for the number of rows. It can be handed to `view`, `reshape` or `expand` only."""
+class BatchSize(torch.SymInt):
+    """Stands for the number of rows. It can be the first size of a tensor, and nothing else.
+
+    Torch accepts it among sizes since it is a `SymInt`, all of whose methods read `node`.
+    """
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
@@ -120,7 +134,8 @@ class BatchSize:
     def _refuse(self, *_: object) -> NoReturn:
         self.recording.refuse("computes with the number of rows")
 
-    __bool__ = __index__ = __int__ = __float__ = __hash__ = __str__ = _refuse
+    node = property(_refuse)
+    __bool__ = __index__ = __int__ = __float__ = __hash__ = __str__ = __repr__ = _refuse
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __mod__ = _refuse
     __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __pow__ = _refuse
@@ -130,7 +145,8 @@ class Tracer(Tensor):
     """A (batch, *row) tensor that is `node`'s value.
 
     Tensors that may share memory share the list `writes`. One that has missed a write through
-    another cannot be read again, which is right whether or not they really are views.
+    another cannot be read again, which is right whether or not they really are views. A slice is
+    known to be one, so it passes its writes on to the whole, and reads the whole's.
 
     It reports the device that the real tensor would be on, although the graph is on the CPU.
     """
@@ -141,6 +157,7 @@ class Tracer(Tensor):
     _node: Node
     _seen: int
     _device: torch.device
+    _whole: "tuple[Tracer, Tensor] | None"
 
     @staticmethod
     def __new__(
@@ -154,6 +171,7 @@ class Tracer(Tensor):
         self = torch_private.wrapper_tensor(cls, (1, *row), dtype, CPU)
         self.recording, self.row, self._node = recording, tuple(row), node
         self.writes, self._seen, self._device = [], 0, device
+        self._whole = None
         return self
 
     def __init__(self, *_: object) -> None:
@@ -161,6 +179,10 @@ class Tracer(Tensor):
 
     @property
     def node(self) -> Node:
+        if self._whole is not None and self._seen != len(self.writes):
+            whole, places = self._whole
+            self._node = self.recording.add(Gather((whole.node,), len(places), places))
+            self._seen = len(self.writes)
         self.check_writes()
         return self._node
 
@@ -216,12 +238,24 @@ class Tracer(Tensor):
         self.writes, self._seen = other.writes, len(other.writes)
         return self
 
+    def part_of(self, whole: "Tracer", places: Tensor) -> "Tracer":
+        """Marks this tensor as certain to be a view of the units `places` of `whole`."""
+        self._whole = whole, places.flatten()
+        return self.view_of(whole)
+
     def write(self, result: "Tracer") -> "Tracer":
         """Takes the result of an in-place operation."""
         if result.row != self.row or result.is_floating_point() != self.is_floating_point():
             self.recording.refuse("changes the shape or dtype of a tensor in place")
-        self._node = result.node
-        self.writes.append(None)
+        node = result.node
+        if self._whole is None:
+            self.writes.append(None)
+        else:
+            whole, places = self._whole
+            index = torch.arange(whole.node.width, device=CPU)
+            index[places] = len(index) + torch.arange(len(places), device=CPU)
+            whole.write(whole.with_node(Gather((whole.node, node), len(index), index), whole.row))
+        self._node = node
         return self.view_of(self)
 
     @property
@@ -231,7 +265,7 @@ class Tracer(Tensor):
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
 
-    # Torch would refuse a `BatchSize` among the sizes before it called `__torch_function__`.
+    # Each way to give sizes becomes the one that has a rule.
     def view(self, *shape: Any) -> "Tracer":
         return self._with_sizes(torch.reshape, shape)
 
@@ -245,7 +279,8 @@ class Tracer(Tensor):
         return self.recording.follow(self.recording, function, (self, sizes), {})
 
     def __len__(self) -> int:
-        self.recording.refuse("takes len() of a batch; x.shape[0] can be followed into a reshape")
+        self.recording.len_callers.append(sys._getframe(1).f_globals)
+        self.recording.refuse("takes len() of a batch, where x.shape[0] could be followed")
 
     def __repr__(self) -> str:  # type: ignore[override]
         self.recording.refuse("prints a tensor")

@@ -11,6 +11,17 @@ from monoreg import BoundPenalty, Constraints, Domain, InputError, audit
 RISING, BOX = Constraints([0]), Domain([-1] * 5, [1] * 5)
 
 
+def hooked():
+    layer = nn.Linear(4, 1)
+    layer.register_forward_hook(lambda module, x, y: y.sin())
+    return layer
+
+
+def caching(m, x):
+    m.last = x
+    return x[:, :1]
+
+
 def last_state():
     return Custom(
         lambda m, x: m.cell(x[..., None])[1][-1, :, :1], cell=nn.GRU(1, 4, batch_first=True)
@@ -21,6 +32,10 @@ BRANCHES = {
     "attention": attention,
     "lstm": recurrent(nn.LSTM),
     "last state": last_state,
+    "hook": hooked,
+    "cache": lambda: Custom(caching),
+    "branch on values": lambda: Custom(lambda m, x: x[:, :1] if (x < 5).all() else -x[:, :1]),
+    "numpy": lambda: Custom(lambda m, x: torch.tensor(x.numpy().sum(1, keepdims=True))),
     "len": lambda: Custom(lambda m, x: x.reshape(len(x), 2, 2).det()[:, None] * (len(x) > 0)),
 }
 
@@ -88,6 +103,11 @@ TRAPS = {
         lambda m, x: m.branch(x[:, 1:]) + x[:, :1] * m.branch.last,
         lambda: Custom(flagging, last=1),
     ),
+    "flag that is not there yet": (
+        lambda m, x: m.branch(x[:, 1:]) + x[:, :1] * getattr(m.branch, "last", 1),
+        lambda: Custom(flagging),
+    ),
+    "hook on both branches": (lambda m, x: m.branch(x[:, 1:]) + m.branch(x[:, :4]), hooked),
     "branch outside": (lambda m, x: x[:, :1] if x[:, 1].max() > -0.99 else -x[:, :1], nn.Tanh),
     "item": (lambda m, x: x[:, :1] * x[:, 1].max().item(), nn.Tanh),
     "batch maximum": (lambda m, x: x[:, :1] * x[:, 1].max(), nn.Tanh),

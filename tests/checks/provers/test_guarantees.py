@@ -84,12 +84,14 @@ def negate(module, x, y):
 
 CHANGES = {
     "hook": lambda m: m.register_forward_hook(negate),
-    "hook on the head": lambda m: m.heads[0].register_forward_hook(negate),
-    "hook on the basis": lambda m: m.heads[0].basis.register_forward_hook(negate),
+    "hook on the head": lambda m: m.groups[0].heads[0].register_forward_hook(negate),
+    "hook on the basis": lambda m: m.groups[0].heads[0].basis.register_forward_hook(negate),
     "subclass": lambda m: setattr(m, "__class__", Negated),
-    "patched head": lambda m: setattr(m.heads[0].basis, "forward", lambda x: -x.expand(4, -1)),
-    "buffer": lambda m: m.heads[0].signs.neg_(),
-    "unmasked": lambda m: m.is_hidden.fill_(False),
+    "patched head": lambda m: setattr(
+        m.groups[0].heads[0].basis, "forward", lambda x: -x.expand(4, -1)
+    ),
+    "buffer": lambda m: m.splitter.selected.add_(1),
+    "unmasked": lambda m: m.splitter.is_hidden.fill_(False),
     "random backbone": lambda m: setattr(m, "backbone", Custom(lambda m, x: torch.rand(len(x), 1))),
 }
 

@@ -10,11 +10,28 @@ from torch import Tensor
 from torch.nn import functional
 
 from monoreg.graph.nodes import Scale, Shift
-from monoreg.graph.tracing import rules
-from monoreg.graph.tracing.rules import gathered, indices, joint_indices, require, within_row
+from monoreg.graph.tracing.rules.base import (
+    broadcast,
+    constant,
+    gathered,
+    indices,
+    joint_indices,
+    per_unit,
+    require,
+    sizes_of,
+    within_row,
+)
+from monoreg.graph.tracing.rules.base import rule as base_rule
+from monoreg.graph.tracing.rules.factories import as_batch, repeated_row
 from monoreg.graph.tracing.tracer import Tracer
 
-rule = partial(rules.rule, integers=True)
+# The in-place forms, such as `transpose_`, change a tensor's shape and not its memory.
+rule = partial(base_rule, integers=True, in_place=False)
+
+
+def _view(x: Tracer, index: Tensor) -> Tracer:
+    """The units that `index` names, as a tensor that is certain to share their memory."""
+    return gathered([x], index).part_of(x, index)
 
 
 @rule("reshape")
@@ -44,32 +61,61 @@ def _squeeze(x: Tracer, dim: int | None = None) -> Tracer:
             x.node.width == 1, x, "squeezes with no dim, so its shape depends on the batch size"
         )
         return x.alias(())
-    return x.alias(indices(x).squeeze(within_row(x, dim)).shape[1:])
+    return x.alias(indices(x).squeeze(within_row(x, dim)).shape[1:]).part_of(x, indices(x))
 
 
 @rule("unsqueeze")
 def _unsqueeze(x: Tracer, dim: int) -> Tracer:
-    return x.alias(indices(x).unsqueeze(within_row(x, dim, len(x.row) + 2)).shape[1:])
+    index = indices(x).unsqueeze(within_row(x, dim, len(x.row) + 2))
+    return x.alias(index.shape[1:]).part_of(x, index)
 
 
 @rule("transpose", "swapaxes")
 def _transpose(x: Tracer, dim0: int, dim1: int) -> Tracer:
-    return gathered([x], indices(x).transpose(within_row(x, dim0), within_row(x, dim1))).view_of(x)
+    return _view(x, indices(x).transpose(within_row(x, dim0), within_row(x, dim1)))
 
 
 @rule("permute")
 def _permute(x: Tracer, *dims: Any) -> Tracer:
-    order = dims[0] if isinstance(dims[0], Sequence) else dims
+    order = sizes_of(dims)
     require(order[0] == 0, x, "mixes the rows of a batch")
-    return gathered([x], indices(x).permute(*order)).view_of(x)
+    return _view(x, indices(x).permute(*order))
 
 
 @rule("expand", "broadcast_to")
-def _expand(x: Tracer, sizes: Sequence[Any]) -> Tracer:
-    first, *rest = sizes
+def _expand(x: Tensor, *given: Any) -> Tracer:
+    first, *rest = sizes = sizes_of(given)
+    x = _with_batch_axis(x, sizes)
     keeps_rows = (first is x.recording.batch or first == -1) and len(rest) == len(x.row)
     require(keeps_rows, x, "mixes the rows of a batch")
     return gathered([x], indices(x).expand(1, *rest)).view_of(x)
+
+
+@rule("repeat", "tile")
+def _repeat(x: Tensor, *given: Any) -> Tracer:
+    """An ordinary tensor may be repeated for each row. A batch must keep its rows."""
+    counts = sizes_of(given)
+    counts = (1,) * (x.ndim - len(counts)) + counts
+    is_batch, x = isinstance(x, Tracer), _with_batch_axis(x, counts)
+    keeps_rows = len(counts) == x.ndim and (not is_batch or counts[0] == 1)
+    require(keeps_rows, x, "mixes the rows of a batch")
+    return gathered([x], indices(x).repeat(1, *counts[1:]))
+
+
+def _with_batch_axis(x: Tensor, sizes: Sequence[Any]) -> Tracer:
+    """`x` as a tracer. If it is an ordinary tensor, `sizes` must begin with the batch size."""
+    if isinstance(x, Tracer):
+        return x
+    return as_batch(sizes[0].recording, x[(None,) * (len(sizes) - x.ndim)])
+
+
+@rule("repeat_interleave")
+def _repeat_interleave(x: Tracer, repeats: int, dim: int) -> Tracer:
+    return gathered([x], indices(x).repeat_interleave(repeats, within_row(x, dim)))
+
+
+rule("expand_as")(lambda x, other: _expand(x, other.shape))
+rule("view_as", "reshape_as")(lambda x, other: _reshape(x, other.shape))
 
 
 @rule("flip")
@@ -86,9 +132,7 @@ def pad(x: Tracer, pad: Sequence[int], mode: str = "constant", value: Any = None
     if inside.all():
         return result
     require(x.is_floating_point() or not value, x, "pads integers")
-    return result.apply(Scale, inside.double()).apply(
-        Shift, rules.constant(value or 0, x) * ~inside
-    )
+    return result.apply(Scale, inside.double()).apply(Shift, constant(value or 0, x) * ~inside)
 
 
 @rule("__getitem__")
@@ -103,18 +147,18 @@ def _index(x: Tracer, key: Any) -> Tracer:
     require(simple and not isinstance(lists[0] if lists else None, Tracer), x, "indexes by values")
     twice = indices(x).expand(2, *x.row)[(first, *rest)]
     require(len(twice) == 2 and torch.equal(twice[0], twice[1]), x, "picks rows of a batch")
-    return gathered([x], indices(x)[(first, *rest)]).view_of(x)
+    index = indices(x)[(first, *rest)]
+    return gathered([x], index).view_of(x) if lists else _view(x, index)
 
 
 @rule("__setitem__")
 def _assign(x: Tracer, key: Any, value: Any) -> None:
     """Each unit is gathered from `x` or from `value`."""
-    part = _index(x, key)
-    if not isinstance(value, Tracer):
-        value = _filled(part, value)
-    require(
-        x.is_floating_point() and len(value.row) == len(part.row), x, "mixes the rows of a batch"
-    )
+    if isinstance(key, Tracer) and key.dtype == torch.bool and key.row == x.row:
+        require(getattr(value, "ndim", 0) == 0, x, "mixes the rows of a batch")
+        x.masked_fill_(key, value)
+        return
+    value = _fitted(value, _index(x, key))
     places = indices(x)[key].flatten()
     require(len(places.unique()) == len(places), x, "assigns to one place twice")
     index, new = joint_indices([x, value])
@@ -122,15 +166,31 @@ def _assign(x: Tracer, key: Any, value: Any) -> None:
     x.write(gathered([x, value], index))
 
 
-def _filled(x: Tracer, value: Any) -> Tracer:
-    wide, values = rules.per_unit(value, x)
-    require(wide is x and x.is_floating_point(), x, "fills a tensor with values that do not fit")
-    return x.apply(Scale, torch.zeros_like(values)).apply(Shift, values)
+def _fitted(value: Any, x: Tracer) -> Tracer:
+    """A number, an ordinary tensor or a tracer, as it would be stored in all of `x`."""
+    require(x.is_floating_point(), x, "assigns to a tensor of integers")
+    if isinstance(value, Tracer):
+        require(len(value.row) == len(x.row), x, "mixes the rows of a batch")
+        value = broadcast(value, x.row)
+        require(value.row == x.row, x, "fills a tensor with values that do not fit")
+        return value.to(x.dtype)  # type: ignore[return-value]
+    wide, values = per_unit(value, x)
+    require(wide is x, x, "fills a tensor with values that do not fit")
+    return repeated_row(x.recording, values.view(x.row)).alias(dtype=x.dtype, device=x.device)
 
 
-rule("full_like")(lambda x, fill_value: _filled(x, fill_value))
-rule("zeros_like")(lambda x: _filled(x, 0))
-rule("ones_like")(lambda x: _filled(x, 1))
+rule("copy_", "fill_")(lambda x, value: x.write(_fitted(value, x)))
+rule("zero_")(lambda x: x.write(_fitted(0, x)))
+
+
+@rule("narrow")
+def _narrow(x: Tracer, dim: int, start: int, length: int) -> Tracer:
+    return _view(x, indices(x).narrow(within_row(x, dim), start, length))
+
+
+@rule("select")
+def _select(x: Tracer, dim: int, index: int) -> Tracer:
+    return _view(x, indices(x).select(within_row(x, dim), index))
 
 
 @rule("index_select")
@@ -151,7 +211,7 @@ def _stack(tensors: Sequence[Tracer], dim: int = 0) -> Tracer:
 
 
 def _pieces(x: Tracer, pieces: Sequence[Tensor]) -> tuple[Tracer, ...]:
-    return tuple(gathered([x], index).view_of(x) for index in pieces)
+    return tuple(_view(x, index) for index in pieces)
 
 
 @rule("split")
@@ -180,6 +240,6 @@ def _same(x: Tracer) -> Tracer:
 
 
 @rule("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", spaces=[functional])
-def _dropout(x: Tracer, p: float = 0.5, training: bool = True) -> Tracer:
+def _dropout(x: Tracer, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tracer:
     require(not training or p == 0, x, "keeps dropout on in eval mode")
     return x.alias()

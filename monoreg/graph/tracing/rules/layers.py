@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from monoreg.graph.intervals import MOST_TERMS
 from monoreg.graph.nodes import Linear, Lookup, Maximum
-from monoreg.graph.tracing.rearranging import pad
-from monoreg.graph.tracing.rules import broadcast, constant, gathered, indices, require, rule
+from monoreg.graph.tracing.rules.base import broadcast, constant, gathered, indices, require, rule
+from monoreg.graph.tracing.rules.rearranging import pad
 from monoreg.graph.tracing.tracer import WIDEST, Tracer
 
 _MOST_POSITIONS = 4096  # Of one channel, for pooling.
@@ -26,15 +26,6 @@ def linear(x: Tracer, weight: Tensor, bias: Tensor | None = None) -> Tracer:
     require(max(weight.shape) <= MOST_TERMS, x, "is too large to follow")
     result = x.apply(Linear, weight.reshape(-1, x.row[-1]), row=(*x.row[:-1], *weight.shape[:-1]))
     return result if bias is None else (result + bias).alias(dtype=x.dtype)  # type: ignore[attr-defined]
-
-
-@rule("matmul", "mm", "mv", "bmm", "__matmul__")
-def _matmul(x: Tracer, matrix: Tensor) -> Tensor:
-    if not isinstance(matrix, Tracer):
-        return linear(x, constant(matrix, x).t())
-    require(len(x.row) == len(matrix.row) > 1, x, "mixes the rows of a batch")
-    require(x.node.width * matrix.row[-1] <= WIDEST, x, "is too large to follow")
-    return (x.unsqueeze(-1) * matrix.unsqueeze(-3)).sum(-2)
 
 
 @rule("batch_norm", spaces=[functional])

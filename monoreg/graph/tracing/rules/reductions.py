@@ -8,9 +8,7 @@ import torch
 from torch import Tensor
 
 from monoreg.graph.nodes import LogSumExp, Maximum
-from monoreg.graph.tracing.layers import linear
-from monoreg.graph.tracing.operations import clamp
-from monoreg.graph.tracing.rules import (
+from monoreg.graph.tracing.rules.base import (
     aligned,
     gathered,
     indices,
@@ -19,6 +17,8 @@ from monoreg.graph.tracing.rules import (
     rule,
     within_row,
 )
+from monoreg.graph.tracing.rules.layers import linear
+from monoreg.graph.tracing.rules.operations import clamp
 from monoreg.graph.tracing.tracer import WIDEST, Tracer
 
 Dims = int | Sequence[int]

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -19,35 +19,85 @@ from monoreg.graph.nodes import Gather
 from monoreg.graph.tracing.tracer import Tracer
 from monoreg.probing.devices import CPU
 
-RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
-TAKE_INTEGERS: set[Callable[..., Any]] = set()
-# These look at the device of an ordinary tensor. All other rules get a copy of it on the CPU.
-READ_DEVICES = {Tensor.to, Tensor.type_as}
-Rule = TypeVar("Rule", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Rule(NamedTuple):
+    """How to follow one torch function.
+
+    Attributes:
+        takes_integers: whether it is given tracers of integers or booleans.
+        reads_devices: whether it must see the device of an ordinary tensor. Any other rule gets a
+            copy of the tensor on the CPU.
+    """
+
+    follow: Callable[..., Any]
+    takes_integers: bool
+    reads_devices: bool
+
+
+_RULES: dict[Callable[..., Any], Rule] = {}
+_ATEN_RULES: dict[str, Rule] = {}
 
 
 def rule(
-    *names: str, spaces: Sequence[Any] = (torch, Tensor, functional), integers: bool = False
-) -> Callable[[Rule], Rule]:
-    """Registers a rule for the functions of these names, and for their in-place forms.
+    *names: str,
+    spaces: Sequence[Any] = (torch, Tensor, functional),
+    integers: bool = False,
+    in_place: bool = True,
+    reads_devices: bool = False,
+) -> Callable[[Function], Function]:
+    """Registers a rule for the functions and ATen operators of these names.
 
-    It is given tracers of integers or booleans only with `integers`.
+    With `in_place`, it also serves their in-place forms, which write its result to the first
+    argument.
     """
 
-    def register(follow: Rule) -> Rule:
+    def register(follow: Function) -> Function:
         def maybe_in_place(*args: Any, inplace: bool = False, **kwargs: Any) -> Any:
             result = follow(*args, **kwargs)
             return args[0].write(result) if inplace else result
 
-        forms: dict[str, Any] = {"": maybe_in_place, "_": partial(maybe_in_place, inplace=True)}
-        for space, name, suffix in product(spaces, names, forms):
-            if function := getattr(space, name + suffix, None):
-                RULES[function] = forms[suffix]
-                if integers:
-                    TAKE_INTEGERS.add(function)
+        forms: dict[str, Callable[..., Any]] = {"": follow}
+        if in_place:
+            forms = {"": maybe_in_place, "_": partial(maybe_in_place, inplace=True)}
+        for name, (suffix, form) in product(names, forms.items()):
+            entry = Rule(form, integers, reads_devices)
+            _ATEN_RULES.setdefault(name + suffix, entry)
+            for space in spaces:
+                if function := getattr(space, name + suffix, None):
+                    _RULES[function] = entry
         return follow
 
     return register
+
+
+def aten_rule(*names: str) -> Callable[[Function], Function]:
+    """Registers a rule for ATen operators whose arguments are not those of torch's functions."""
+
+    def register(follow: Function) -> Function:
+        _ATEN_RULES.update(dict.fromkeys(names, Rule(follow, True, True)))
+        return follow
+
+    return register
+
+
+def find_rule(function: Any) -> Rule | None:
+    """The rule for a torch function, or for an overload of an ATen operator."""
+    if getattr(function, "namespace", None) == "aten":
+        return _ATEN_RULES.get(name_of(function))
+    return _RULES.get(function)
+
+
+def name_of(function: Any) -> str:
+    """The name of a function, a property's getter or an operator, without its overload's."""
+    named = function.__self__ if function.__name__ == "__get__" else function
+    return getattr(named, "__name__", "").partition(".")[0]
+
+
+def sizes_of(given: Sequence[Any]) -> tuple[Any, ...]:
+    """Sizes or axes that may be given one by one, or as a single sequence."""
+    return tuple(given[0] if given and isinstance(given[0], Sequence) else given)
 
 
 def require(condition: object, x: Tracer, reason: str) -> None:

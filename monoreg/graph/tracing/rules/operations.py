@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from monoreg.graph import activations, nodes
 from monoreg.graph.activations import ACTIVATIONS, Steps
 from monoreg.graph.nodes import Clamp, Elementwise, Leaky, Node, Product, Scale, Shift, Sum
-from monoreg.graph.tracing.rules import aligned, constant, per_unit, promoted, require, rule
+from monoreg.graph.tracing.rules.base import aligned, constant, per_unit, promoted, require, rule
 from monoreg.graph.tracing.tracer import Tracer
 from monoreg.probing.devices import CPU
 
@@ -65,12 +66,22 @@ rule("__rtruediv__", "__rdiv__", integers=True)(lambda a, b: _divide(b, a))
 
 
 @rule("pow", "__pow__")
-def _power(x: Tracer, exponent: float) -> Tracer:
-    fixed = type(exponent) in (int, float) and math.isfinite(exponent) and exponent != 0
-    require(fixed, x, "takes a power that is not a fixed number")
+def _power(x: Any, exponent: Any) -> Tracer:
+    if not isinstance(x, Tracer):
+        base = constant(x, exponent).double()
+        require((base > 0).all(), exponent, "raises a number that is not above 0 to a power")
+        result = _multiply(exponent, base.log()).apply(Elementwise, ACTIVATIONS["exp"])
+        return result.alias(dtype=promoted(x, exponent))
+    is_fixed = isinstance(exponent, Real) and math.isfinite(exponent) and exponent != 0
+    require(is_fixed, x, "takes a power that is not a fixed number")
     return _multiply(x, 1) if exponent == 1 else x.apply(Elementwise, activations.power(exponent))
 
 
+rule("__rpow__")(lambda x, base: _power(base, x))
+rule("__ipow__")(lambda x, exponent: x.write(_power(x, exponent)))
+rule("exp2")(lambda x: _power(2, x))
+rule("log10")(lambda x: x.log() / math.log(10))
+rule("log2")(lambda x: x.log() / math.log(2))
 rule("square")(lambda x: _power(x, 2))
 rule("sqrt")(lambda x: _power(x, 0.5))
 rule("rsqrt")(lambda x: _power(x, -0.5))
@@ -185,13 +196,15 @@ def _register_comparison(name: str, rising: Callable[..., Tensor], negated: bool
         return (clamp(_subtract(1, result), 0, 1) if negated else result).alias(dtype=torch.bool)
 
 
-@rule("to", "type_as", spaces=[Tensor], integers=True)
-def _to(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+@rule("to", "type_as", spaces=[Tensor], integers=True, reads_devices=True)
+def _to(x: Any, *args: Any, **kwargs: Any) -> Tensor:
     args = tuple(map(_empty, args))
     if not isinstance(x, Tracer):
         return x.to(*args, **kwargs)
     converted = _empty(x).to(*args, **kwargs)
     dtype, x = converted.dtype, x.alias(device=converted.device)
+    if kwargs.get("copy"):
+        x = x.clone()
     if dtype in _WIDE_INTEGERS and x.is_floating_point():
         return _steps(x, "trunc", torch.trunc, dtype)
     keeps = (x.dtype, torch.float32, torch.float64, torch.int64)
@@ -206,6 +219,8 @@ def _empty(x: Any, device: torch.device | None = None) -> Any:
     return torch.empty(0, dtype=x.dtype, device=device or x.device)
 
 
+rule("cpu", spaces=[Tensor], integers=True)(lambda x: _to(x, CPU))
+rule("cuda", spaces=[Tensor], integers=True)(lambda x, device="cuda": _to(x, device))
 for _name, _dtype in {
     "float": torch.float32,
     "double": torch.float64,
