@@ -103,3 +103,14 @@ def test_own_classes_are_ranked_by_log_loss_and_any_score_can_lead(monoreg_cli):
     assert monoreg_cli(*words, "metric=auc")[0] == 0
     assert results().test.equals(first.test_auc)
     assert results().seconds.equals(first.seconds)  # nothing was trained again
+
+
+@pytest.mark.slow
+def test_repaired_is_mixup_and_then_a_proof(monoreg_cli):
+    words = "methods=[mixup,repaired]", "seeds=1", "model.hidden=[4]", "penalty.weight=0"
+    status, _, err = monoreg_cli("compare", *words, *QUICK, "experiment.audit_seconds=5")
+    assert status == 0, err
+    assert results().status.tolist() == ["refuted", "proved"]
+    assert results().rho_random.tolist()[1] == 0
+    (path,) = Path("outputs/runs").glob("*repaired*/model.safetensors")
+    assert monoreg_cli("audit", f"model_file={path}")[0] == 0

@@ -94,7 +94,8 @@ def _verdict(group: Group) -> dict[str, str]:
     if run.metrics["status"] == "unknown":
         finding = "No violation was found, and no proof."
     if repair := run.details.get("repair"):
-        finding += f". The repair moved the output by {repair['change']:.1%} of its deviation."
+        moved = f"The repair moved the output by {repair['change']:.1%} of its deviation."
+        finding = f"{finding.rstrip('.')}. {moved}"
     row = {"method": group.label, "status": group.status, "seed": run.labels["seed"]}
     return row | {"finding": finding, "text": text}
 

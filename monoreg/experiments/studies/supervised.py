@@ -81,7 +81,9 @@ def run(job: Job) -> Outcome:
 
     start = time.perf_counter()
     trained = problem.fit(job)
-    repaired = trained.repair(build(config.repair)) if config.get("repair") else None
+    repaired = None
+    if config.get("repair"):
+        repaired = trained.repair(build(config.repair, seed=config.repair.get("seed", config.seed)))
     seconds = time.perf_counter() - start
 
     scores = {split: trained.scores(split) for split in _SCORED_SPLITS}
