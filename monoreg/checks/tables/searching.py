@@ -68,7 +68,7 @@ class RowSearch:
         )
 
     def from_real_rows(
-        self, refuted: Sequence[Stated], sweep_values: Mapping[int, np.ndarray]
+        self, refuted: Sequence[Stated], sweep_values: Mapping[int, np.ndarray], deadline: float
     ) -> dict[Stated, Counterexample]:
         """For some refuted constraints, a counterexample that has one of the user's own rows."""
         domain = self.subject.domain
@@ -80,6 +80,7 @@ class RowSearch:
             constraints,
             points.box,
             points.of(domain.rows),
+            budget=max(deadline - time.monotonic(), 1e-3),
             seed=self.seed,
             tolerance=self.tolerance,
             as_written=points.as_written,
