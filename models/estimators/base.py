@@ -2,7 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ from monoreg.checks.verdict import Audit
 from monoreg.encoding.encoding import Encoding
 from monoreg.errors import InputError
 from monoreg.ir.model import TableModel
+from monoreg.models.additive.tables import score_tables
 from monoreg.models.assembled import Assembled
 from monoreg.models.estimators import calibration, diagnostics
 from monoreg.models.estimators.preparing import (
@@ -31,21 +33,30 @@ from monoreg.models.estimators.preparing import (
     with_held_out_rows,
 )
 from monoreg.models.explain.contributions import contributions
+from monoreg.models.explain.outputs import choose_output
 from monoreg.models.fitting.dispatch import ModelFactory, learn, learner_of, unwrapped
-from monoreg.models.fitting.environment import fitting_environment
 from monoreg.models.fitting.fitted import FittedModel, checked_target
 from monoreg.models.fitting.learner import FitContext, count_parameters
 from monoreg.models.fitting.multi_output import Quantiles
 from monoreg.models.fitting.objectives import Objective, Quantile
 from monoreg.models.lattice.auto_dln import AutoLatticeNetwork
 from monoreg.models.steered.ensemble import SteeredEnsemble
+from monoreg.probing.devices import CPU, default_device, without_autocast
 from monoreg.training import Trainer
+from monoreg.training.threads import one_thread
 
 _GIVEN_BY_FIT = ("constraints", "domain", "data", "targets", "context")
 _COLUMN_ARGUMENTS = (
     *("increasing", "decreasing", "ordered", "valley", "peak", "convex", "concave"),
-    *("special", "exposure"),
+    *("special", "derived", "exposure"),
 )
+
+
+@contextmanager
+def _fitting_environment() -> Iterator[None]:
+    """Undoes the caller's torch modes. Rows stay on the CPU, and the trainer moves each batch."""
+    with torch.inference_mode(False), without_autocast(), default_device(CPU), one_thread():
+        yield
 
 
 class MonotoneEstimator(BaseEstimator):
@@ -59,6 +70,7 @@ class MonotoneEstimator(BaseEstimator):
     convex: Sequence[Hashable] | None
     concave: Sequence[Hashable] | None
     special: Mapping[Any, Sequence[Hashable]] | None
+    derived: Mapping[str, str] | None
     model: ModelFactory | None
     penalty: Callable[..., nn.Module] | None
     penalty_weight: float | str
@@ -67,7 +79,7 @@ class MonotoneEstimator(BaseEstimator):
     random_state: Any
     best_step_: int | None
 
-    @fitting_environment()
+    @_fitting_environment()
     def fit(
         self,
         X: Any,
@@ -92,6 +104,7 @@ class MonotoneEstimator(BaseEstimator):
         for name in ("fitted_", "validation_response_"):
             self.__dict__.pop(name, None)
         table, model = TrainingTable.of(X, y, sample_weight, groups), self._model()
+        learner, _ = learner_of(model)
         classes = self._classes(table.target, getattr(y, "dtype", None))
         objective, values, exposure = self._fit_objective(table, classes)
         diagnostics.warn_of_wild_weights(table)
@@ -100,7 +113,7 @@ class MonotoneEstimator(BaseEstimator):
             values / exposure,
             exposure,
             objective,
-            level_codes=learner_of(model)[0].level_codes,
+            level_codes=learner.level_codes,
             **{name: getattr(self, name, None) for name in _COLUMN_ARGUMENTS},
         )
         _refuse_lost_curvature(encoding, objective)
@@ -117,16 +130,17 @@ class MonotoneEstimator(BaseEstimator):
             log=log,
             checkpoint=checkpoint,
             inputs=encoding.inputs,
+            column_names=[encoder.name for encoder in encoding.all_encoders],
             groups=None if table.groups is None else torch.from_numpy(table.groups),
         )
         del rows  # A split copies them.
-        if validation is None:
-            context = with_held_out_rows(context, values, self.validation_fraction)
-        else:
+        if validation is not None:
             given = GivenValidation.of(validation, encoding, objective, classes, table.named)
             if classes is None:
                 diagnostics.find_wild_targets(given.target, given.values, given.exposure)
             context = replace(context, validation=given.rows, validation_given=True)
+        elif not learner.cross_validates:
+            context = with_held_out_rows(context, values, self.validation_fraction)
 
         result = learn(model, context)
         if isinstance(result.predictor, Assembled):
@@ -202,6 +216,21 @@ class MonotoneEstimator(BaseEstimator):
         """
         check_is_fitted(self)
         return contributions(self.fitted_, X, output)
+
+    def tables(self, output: Hashable = None) -> dict[str, pd.DataFrame]:
+        """The whole of an `AdditiveModel`: "base", and a table for each column and each pair.
+
+        A row's prediction is the base and one row of each table, put together. The last column of
+        every table says how: each "value" and each "log_odds" is added, and each "factor" is
+        multiplied. A band of numbers holds `from` and not `to`.
+
+        Args:
+            output: As in `explain`. For ordered classes, the tables give the log odds of reaching
+                that class from the one below it.
+        """
+        check_is_fitted(self)
+        with default_device(CPU):
+            return score_tables(self.fitted_, choose_output(self.fitted_, output))
 
     def encode(self, X: Any) -> Tensor:
         """Raw rows as `network_` takes them."""

@@ -56,12 +56,13 @@ def _held_out_outputs(
     model: ModelFactory, context: FitContext, result: FitResult
 ) -> Iterator[tuple[Tensor, EncodedRows]]:
     """Rows, with the outputs that the fitted model would give them had it not seen them."""
-    yield result.validation_outputs(context.validation), context.validation
-    if result.out_of_fold_outputs is not None:
-        outputs = result.out_of_fold_outputs.cpu().double()
-        known = ~outputs.isnan().any(dim=1)
-        yield outputs[known], EncodedRows(*(part[known] for part in context.train))
+    outputs = result.out_of_fold_outputs
+    if outputs is not None and (is_known := ~outputs.isnan().any(dim=1)).any():
+        yield outputs[is_known].double(), EncodedRows(*(part[is_known] for part in context.train))
+        if context.validation is not context.train:
+            yield result.validation_outputs(context.validation), context.validation
         return
+    yield result.validation_outputs(context.validation), context.validation
     held_out_rows = effective(context.validation.weight.double().numpy()).sum()
     if held_out_rows >= _ENOUGH_HELD_OUT or len(context.train.y) < _FEWEST_TO_REFIT:
         return

@@ -44,6 +44,8 @@ class MonotoneClassifier(ClassifierMixin, MonotoneEstimator):
         peak: Columns along which it rises and then falls.
         convex, concave: Only `MonotoneRegressor` can keep these. A classifier refuses them.
         special: For a column, codes that stand outside its order and get a score each.
+        derived: Further columns that the model computes, as `{"burden": "loan / income"}`. The
+            constraints are about the raw columns, and hold through these too.
         positive_class: The class that the constraints are about; by default `classes_[1]`.
         classes: Ordered classes, lowest first. Each P(class >= k) then obeys the constraints.
         model: Builds the network as `model(constraints, domain, data=rows)`. By default
@@ -83,6 +85,7 @@ class MonotoneClassifier(ClassifierMixin, MonotoneEstimator):
         convex: Sequence[Hashable] | None = None,
         concave: Sequence[Hashable] | None = None,
         special: Mapping[Any, Sequence[Hashable]] | None = None,
+        derived: Mapping[str, str] | None = None,
         positive_class: Hashable = None,
         classes: Sequence[Hashable] | None = None,
         model: ModelFactory | None = None,
@@ -191,6 +194,7 @@ class MonotoneRegressor(RegressorMixin, MonotoneEstimator):
         convex: Sequence[Hashable] | None = None,
         concave: Sequence[Hashable] | None = None,
         special: Mapping[Any, Sequence[Hashable]] | None = None,
+        derived: Mapping[str, str] | None = None,
         loss: str = "squared",
         quantile: float | Sequence[float] = 0.5,
         power: float = 1.5,

@@ -7,17 +7,16 @@ so any monotone model keeps the shape, and the same proof covers it.
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 from scipy.optimize import isotonic_regression
 
 from monoreg.encoding.columns import ColumnEncoder, NumberEncoder
 from monoreg.encoding.encoding import Encoding
-from monoreg.models.fitting.additive import additive_fit
+from monoreg.models.fitting.backfitting import Block, RowLoss, backfit
 from monoreg.models.fitting.objectives import Objective
 
 _MOST_ROWS = 200_000  # More would not move a turning point by a bin.
-_NEWTON_STEPS = 10  # enough to reach an effect of 5 on the link's scale
-_RIDGE = 2.0  # average rows: little, as it need only keep a bin with no events finite
+_PENALTY = 0.03  # Little, as it need only keep the effect of a bin with no events finite.
+_SWEEPS, _TOLERANCE = 30, 1e-5  # Columns that move together take many sweeps to tell apart.
 # A shaped column's bins set how finely it can turn. The others need only be allowed for.
 _FEWEST_BINS, _MOST_BINS, _MOST_BINS_IF_SHAPED = 4, 24, 100
 
@@ -33,13 +32,20 @@ def with_turning_points(
     encoders = list(encoding.encoders)
     used = [position for position in range(len(encoders)) if position != encoding.exposure]
     bins = [_bins(encoders[position], codes[:, position], weight) for position in used]
-    indicators = sparse.csr_array(sparse.hstack([_indicators(each) for each in bins]))
-    fit = additive_fit(indicators, objective.scaled(y), weight, objective, _RIDGE, _NEWTON_STEPS)
-    effects = np.split(fit.coefficients, np.cumsum([each.max() + 1 for each in bins])[:-1])
-    for position, own_bins, effect in zip(used, bins, effects, strict=True):
+    loss = RowLoss(objective, objective.scaled(y).double().numpy(), weight / weight.mean())
+    penalties = [_PENALTY * loss.noise(np.zeros(len(y)))] * len(used)
+    fit = backfit(
+        [Block(each, each.max() + 1) for each in bins],
+        penalties,
+        loss,
+        sweeps=_SWEEPS,
+        tolerance=_TOLERANCE,
+    )
+    _, curvature = loss.derivatives(fit.output)
+    for position, own_bins, effect in zip(used, bins, fit.coefficients, strict=True):
         encoder = encoders[position]
         if isinstance(encoder, NumberEncoder) and encoder.shape:
-            precision = np.bincount(own_bins, fit.curvature) + _RIDGE * fit.curvature.mean()
+            precision = np.bincount(own_bins, curvature) + curvature.mean()
             turn = _turn(encoder, codes[:, position], weight, own_bins, effect, precision)
             encoders[position] = replace(encoder, turn=turn)
     return replace(encoding, encoders=encoders)
@@ -62,10 +68,6 @@ def _bins(encoder: ColumnEncoder, codes: np.ndarray, weight: np.ndarray) -> np.n
     for number, code in enumerate(column.special, start=count + 2):
         bins[codes == code] = number
     return bins
-
-
-def _indicators(bins: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(bins)), (np.arange(len(bins)), bins)))
 
 
 def _turn(

@@ -5,7 +5,7 @@ with the step that it causes. The steps sum to the prediction. A column's own va
 the end of its step, so its contribution is monotone in it whenever the model is.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +13,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from monoreg.models.explain.exact import exact_contributions
 from monoreg.models.explain.outputs import choose_output, per_unit, select
-from monoreg.models.fitting.environment import cpu_as_default
 from monoreg.models.fitting.fitted import FittedModel
-from monoreg.models.fitting.paths import StepScorer, Walks, step_scorer
+from monoreg.models.fitting.learner import Predictor
+from monoreg.models.fitting.paths import Walks, step_scorer
+from monoreg.probing.devices import CPU, default_device
 from monoreg.training.threads import one_thread
 
 _INPUTS_AT_ONCE = 2**15  # over all the paths of a batch of rows, which bounds the memory
@@ -49,34 +51,50 @@ def paths_of(fitted: FittedModel) -> Paths:
 def contributions(fitted: FittedModel, X: object, output: Hashable = None) -> pd.DataFrame:
     """Each column's contribution to each row's prediction on the link's scale, and "base"."""
     codes, position = fitted.read(X), choose_output(fitted, output)
-    with torch.no_grad(), cpu_as_default(), one_thread():
-        walker = _Walker(fitted, position)
-        rows_at_once = max(1, _INPUTS_AT_ONCE // walker.starts.numel())
-        values = np.empty_like(codes)
-        for first in range(0, len(codes), rows_at_once):
-            rows = slice(first, first + rows_at_once)
-            values[rows] = walker.mean_steps(fitted.encoding.expand_rows(codes[rows]))
+    with torch.no_grad(), default_device(CPU), one_thread():
+        if (exact := exact_contributions(fitted)) is not None:
+            inputs = fitted.encoding.expand_rows(codes).double().numpy()
+            values, base = exact.values(inputs, codes.shape[1]), exact.base
+        else:
+            values, base = _sampled(fitted, codes, position)
     if fitted.exposure is not None:
         values[:, fitted.exposure] = np.log(fitted.exposures(codes))
-    return _labelled(fitted, X, values, float(walker.bases.mean()))
+    return _labelled(fitted, X, values, base)
+
+
+def _sampled(fitted: FittedModel, codes: np.ndarray, output: int) -> tuple[np.ndarray, float]:
+    walker, values = _Walker(fitted, output), np.empty_like(codes)
+    rows_at_once = max(1, _INPUTS_AT_ONCE // walker.starts.numel())
+    for first in range(0, len(codes), rows_at_once):
+        rows = slice(first, first + rows_at_once)
+        values[rows] = walker.mean_steps(per_unit(fitted, codes[rows]))
+    return values, float(walker.bases.mean())
 
 
 class _Walker:
-    """Walks a model's paths to encoded rows, for one of its outputs."""
+    """Walks a model's paths to rows of codes, for one of its outputs."""
 
     def __init__(self, fitted: FittedModel, output: int) -> None:
         encoding, paths = fitted.encoding, paths_of(fitted)
         self.objective, self.output = fitted.objective, output
-        self.starts, self.ranks = encoding.expand_rows(paths.starts), torch.from_numpy(paths.ranks)
+        self.ranks = torch.from_numpy(paths.ranks)
         self.bases = select(fitted.linear(paths.starts), output)
-        column_of_input = [encoding.schema.position(each.column) for each in encoding.inputs]
-        self.step_of_input = self.ranks[:, column_of_input]
-        self.score: StepScorer = step_scorer(fitted.predictor, self.starts[:_PROBED_ROWS])
+        self.encode: Callable[[np.ndarray], Tensor]
+        predictor: Predictor
+        if encoding.derived:  # An input then moves with several columns, so the codes are walked.
+            self.encode, predictor = torch.from_numpy, fitted.outputs
+            self.step_of_input = self.ranks
+        else:
+            self.encode, predictor = encoding.expand_rows, fitted.predictor
+            column_of_input = [encoding.schema.position(each.column) for each in encoding.inputs]
+            self.step_of_input = self.ranks[:, column_of_input]
+        self.starts = self.encode(paths.starts)
+        self.score = step_scorer(predictor, self.starts[:_PROBED_ROWS])
 
-    def mean_steps(self, ends: Tensor) -> np.ndarray:
+    def mean_steps(self, ends: np.ndarray) -> np.ndarray:
         """The mean over the paths of each column's step (rows, columns)."""
         paths, columns = self.ranks.shape
-        walks = self._walks(ends)
+        walks = self._walks(self.encode(ends))
         steps = np.zeros(walks.changes.shape)
         if walks.changes.any():
             after = select(self.objective.linear(self.score(walks)).numpy(), self.output)
@@ -93,7 +111,8 @@ class _Walker:
         starts, steps = self.starts.repeat(len(ends), 1), self.step_of_input.repeat(len(ends), 1)
         ends = ends.repeat_interleave(paths, dim=0)
         changed_inputs = torch.zeros(len(ends), columns, dtype=torch.int64)
-        changed_inputs.scatter_add_(1, steps, (starts != ends).long())
+        is_same = (starts == ends) | (starts.isnan() & ends.isnan())
+        changed_inputs.scatter_add_(1, steps, (~is_same).long())
         return Walks(starts, ends, steps, changed_inputs > 0)
 
 

@@ -50,7 +50,7 @@ def learn(model: ModelFactory, context: FitContext) -> FitResult:
 
 
 def _learn_each_output(model: ModelFactory, context: FitContext) -> FitResult:
-    predictors, held_out_columns = [], []
+    predictors, held_out_columns, out_of_fold_columns = [], [], []
     for output in range(context.objective.width):
         objective, train, in_train = _rows_for(context.objective, output, context.train)
         _, validation, in_validation = _rows_for(context.objective, output, context.validation)
@@ -72,9 +72,17 @@ def _learn_each_output(model: ModelFactory, context: FitContext) -> FitResult:
             column = outputs_of(result.predictor, context.validation.x)
             column[in_validation] = result.validation_outputs(validation)
             held_out_columns.append(column)
-    if len(held_out_columns) < len(predictors):
-        return FitResult(PerOutput(predictors))
-    return FitResult(PerOutput(predictors), torch.cat(held_out_columns, 1))
+        if result.out_of_fold_outputs is not None and in_train.all():
+            out_of_fold_columns.append(result.out_of_fold_outputs)
+
+    def of_all(columns: list[Tensor]) -> Tensor | None:
+        return torch.cat(columns, 1) if len(columns) == len(predictors) else None
+
+    return FitResult(
+        PerOutput(predictors),
+        held_out_outputs=of_all(held_out_columns),
+        out_of_fold_outputs=of_all(out_of_fold_columns),
+    )
 
 
 def _rows_for(

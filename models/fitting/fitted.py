@@ -17,11 +17,11 @@ from monoreg.frontends.own import describe_predictor, encoded_features, with_exp
 from monoreg.ir.model import TableModel
 from monoreg.ir.parts import OpaquePart
 from monoreg.ir.terms import Link, Term
-from monoreg.models.fitting.environment import cpu_as_default
 from monoreg.models.fitting.inputs import as_frame, target_values
 from monoreg.models.fitting.learner import Predictor
 from monoreg.models.fitting.multi_output import Ordinal, Quantiles
 from monoreg.models.fitting.objectives import Objective
+from monoreg.probing.devices import CPU, default_device
 from monoreg.probing.patches import find_patch
 from monoreg.schema.cells import first_cell
 from monoreg.schema.levels import label_of
@@ -176,7 +176,7 @@ class FittedModel:
             outputs = torch.as_tensor(self.predictor(encode(chunk)))
             return outputs.reshape(len(chunk), width).cpu().double()
 
-        with torch.no_grad(), cpu_as_default(), self._threads(len(rows)):
+        with torch.no_grad(), default_device(CPU), self._threads(len(rows)):
             if len(rows) <= size:
                 return score(rows)
             outputs = torch.empty(len(rows), width, dtype=torch.float64)

@@ -59,8 +59,10 @@ class FitContext:
     """All that a model needs to fit itself. The options are the estimator's own.
 
     Attributes:
-        validation: `train` itself for a table that is too small to spare rows.
+        validation: `train` itself for a table that is too small to spare rows, and for a learner
+            that cross-validates.
         inputs: What each input is, and which raw column it comes from.
+        column_names: Those of the raw columns in order, and then those of any derived ones.
         groups, validation_groups: A number for each row. Rows that share one belong in one fold.
         validation_given: Whether the user chose the validation rows. If not, they are a random
             part of the table, and a learner may pool them with the rest.
@@ -78,6 +80,7 @@ class FitContext:
     log: Callable[[dict[str, float]], None] | None = None
     checkpoint: Path | None = None
     inputs: Sequence[Input] = ()
+    column_names: Sequence[str] = ()
     groups: Tensor | None = None
     validation_groups: Tensor | None = None
     validation_given: bool = False
@@ -130,11 +133,13 @@ class Learner:
         multi_output: Whether it fits several outputs. Otherwise one is fitted for each.
         level_codes: Whether it wants each text column's code as an input, and no indicators.
         takes_penalty: Whether it trains with `context.penalty`. Otherwise a penalty is refused.
+        cross_validates: Whether it holds out folds of its own, so that the estimator need not.
     """
 
     multi_output: ClassVar[bool] = False
     level_codes: ClassVar[bool] = False
     takes_penalty: ClassVar[bool] = False
+    cross_validates: ClassVar[bool] = False
 
     @classmethod
     def learn(cls, context: FitContext, **options: Any) -> FitResult:

@@ -63,7 +63,12 @@ def _build(factory: Callable[..., nn.Module], context: FitContext) -> nn.Module:
     parameters = inspect.signature(factory).parameters.values()
     takes_data = any(each.name == "data" or each.kind is each.VAR_KEYWORD for each in parameters)
     options = {"data": context.sample()} if takes_data else {}
-    network = factory(context.constraints, context.domain, **options)
+    try:
+        network = factory(context.constraints, context.domain, **options)
+    except TypeError as error:
+        raise InputError(
+            f"model cannot be built from (constraints, domain): {error}. {advice}"
+        ) from error
     if not isinstance(network, nn.Module):
         raise InputError(f"model returned a {type(network).__name__}. {advice}")
     return network

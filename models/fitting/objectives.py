@@ -62,6 +62,11 @@ class Objective:
         return ()
 
     @property
+    def slope(self) -> float:
+        """How far the prediction moves, on the link's scale, as one output rises by 1."""
+        return self.scale if self.link_name == "identity" else 1.0
+
+    @property
     def scaled_centres(self) -> np.ndarray:
         """For each output, the scaled target that 0 stands for under an identity link."""
         return np.zeros(1)

@@ -13,7 +13,6 @@ from monoreg.arguments import check_integer, check_number
 from monoreg.layers import Calibrator, Lattice, LinearEmbedding
 from monoreg.layers.lattice import lattice_sizes
 from monoreg.models.assembled import Assembled
-from monoreg.models.fitting.additive import additive_fit
 from monoreg.models.fitting.learner import EncodedRows, FitContext, FitResult, Learner
 from monoreg.models.fitting.networks import train_network
 from monoreg.models.fitting.objectives import Logistic, Objective, Squared
@@ -27,7 +26,6 @@ from monoreg.training import Trainer
 from monoreg.training.seeding import seeded
 
 _LAYOUT_ROWS = 100_000  # More would not move a keypoint.
-_RIDGE, _NEWTON_STEPS = 10.0, 3  # of the first additive fit, which need only be roughly right
 _REACH = 3.0  # the inner calibrators span [-_REACH, _REACH]
 _INNER_KEYPOINTS = 8
 # Adam moves all weights at the same pace, so a ramp that few rows climb is made taller instead.
@@ -253,8 +251,8 @@ class AutoLatticeNetwork(Assembled, Learner):
         rough, noise = [], 1.0
         if rows is not None:
             features = torch.cat(self._smooth_features(rows.x), 1)
-            weight = rows.weight.double().numpy()
-            fit = additive_fit(features, rows.y, weight, objective, _RIDGE, _NEWTON_STEPS)
+            sources = torch.cat([self.curved, self.ramped])
+            fit = auto_layout.additive_residuals(features, sources, rows, objective)
             noise, curved = fit.dispersion, layout["curved"]
             rough = [j for j in curved if auto_layout.is_rough(rows.x[:, j], fit.gradient)]
             jumps = [

@@ -1,11 +1,15 @@
 """What `AutoLatticeNetwork` reads from the training rows to size itself."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from monoreg.layers.keypoints import quantile_keypoints
-from monoreg.models.fitting.additive import AdditiveFit
+from monoreg.models.fitting.backfitting import Block, RowLoss, backfit
+from monoreg.models.fitting.learner import EncodedRows
+from monoreg.models.fitting.objectives import Objective
 
 # These sizes were chosen on the validation rows of the benchmark tables.
 _RAMP_BUDGET = 400  # ramps over all columns that are not binary
@@ -14,6 +18,8 @@ _MOST_FINE_KEYPOINTS = 128
 _MOST_JUMPS = 5
 _ROUGH = 3.0  # standard deviations by which a column's residuals must exceed noise
 _JUMP, _LONE_JUMP = 3.0, 4.5  # standard deviations, in a rough column and in any other
+# The first additive fit need only be roughly right. Its penalty is in average rows' curvature.
+_PENALTY, _SWEEPS, _TOLERANCE, _MOST_CELLS = 3.0, 12, 1e-4, 1024
 
 
 def ramp_edges(data: Tensor) -> list[Tensor]:
@@ -44,6 +50,46 @@ def standard_curve(column: Tensor, keypoints: Tensor) -> Tensor:
     return torch.tensor((values - outputs.mean()) / max(outputs.std(), 0.2))
 
 
+class Residuals(NamedTuple):
+    """Each row's weighted gradient and curvature of the loss, and the dispersion.
+
+    The dispersion is what the loss must be divided by to be a negative log likelihood: twice the
+    variance for the squared error, 1 for the log loss, and Pearson's estimate for a deviance.
+    """
+
+    gradient: np.ndarray
+    curvature: np.ndarray
+    dispersion: float
+
+
+def additive_residuals(
+    features: Tensor, sources: Tensor, rows: EncodedRows, objective: Objective
+) -> Residuals:
+    """What an additive fit leaves, on features that each come from the column in `sources`."""
+    y, weight = rows.y.double(), rows.weight.double().numpy()
+
+    def derivatives(output: np.ndarray) -> list[np.ndarray]:
+        pair = objective.derivatives(torch.from_numpy(output)[:, None], y)
+        return [each[:, 0].numpy() * weight for each in pair]
+
+    blocks = [_block(rows.x[:, j], features[:, sources == j]) for j in sources.unique()]
+    penalties = [_PENALTY * derivatives(np.zeros(len(y)))[1].mean()] * len(blocks)
+    loss = RowLoss(objective, y.numpy(), weight)
+    fit = backfit(blocks, penalties, loss, sweeps=_SWEEPS, tolerance=_TOLERANCE)
+    gradient, curvature = derivatives(fit.output)
+    variance = weight * curvature if objective.name == "logistic" else gradient**2
+    return Residuals(gradient, curvature, float(variance.sum() / curvature.sum()))
+
+
+def _block(column: Tensor, features: Tensor) -> Block:
+    """One column's features, averaged over narrow runs of its values."""
+    _, ranks = np.unique(column.numpy(), return_inverse=True)
+    cells = ranks * min(_MOST_CELLS, ranks.max() + 1) // (ranks.max() + 1)
+    counts = np.bincount(cells)
+    basis = np.column_stack([np.bincount(cells, each) / counts for each in features.T.numpy()])
+    return Block(cells, len(counts), basis, np.eye(basis.shape[1]))
+
+
 def fine_keypoints(rows: int) -> int:
     """The most keypoints of a rough column's fine curve."""
     return int(np.clip(rows / 40, 4, _MOST_FINE_KEYPOINTS))
@@ -64,7 +110,7 @@ def is_rough(column: Tensor, errors: np.ndarray) -> bool:
 
 
 def jumps(
-    column: Tensor, edges: Tensor, sign: Tensor, fit: AdditiveFit, rough: bool
+    column: Tensor, edges: Tensor, sign: Tensor, fit: Residuals, rough: bool
 ) -> list[tuple[float, float]]:
     """The ends of a few steep ramps that score tests ask for, beside the ramps between `edges`.
 
