@@ -1,5 +1,6 @@
 """Assembled models, estimators and saving."""
 
+from monoreg.models.additive.model import AdditiveModel
 from monoreg.models.assembled import Assembled
 from monoreg.models.estimators.blend import Blend
 from monoreg.models.estimators.estimators import MonotoneClassifier, MonotoneRegressor
@@ -24,6 +25,7 @@ from monoreg.models.vision.vae import ConvVAE
 
 __all__ = [
     "MLP",
+    "AdditiveModel",
     "Assembled",
     "AutoLatticeNetwork",
     "Blend",

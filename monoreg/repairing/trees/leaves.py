@@ -20,7 +20,6 @@ from monoreg.repairing.trees.requirements import Requirement
 # Rows times trees, which sets the time and the memory: 500 trees are fitted to 20,000 rows.
 _MOST_VISITS = 10_000_000
 _FEWEST_ROWS, _MOST_ROWS = 2_000, 20_000
-_VISITS_AT_ONCE = 2**17  # The arrays of this many stay in the processor's cache.
 # A made-up row keeps most of a real one, so that it stays like the rows that the model will score.
 _SWAPPED_SHARE = 0.15
 _MOST_PASSES = 12  # Each gains less than the one before, and costs as much.
@@ -47,8 +46,8 @@ def with_new_leaves(
     fitting, comparing = split_rows(len(rows), seed) if len(rows) > 1 else ([0], [0])
     count = int(np.clip(_MOST_VISITS // len(ensemble.roots), _FEWEST_ROWS, _MOST_ROWS))
     random = np.random.default_rng(seed)
-    leaves = _leaves(ensemble, features.matrix(_filled_up(rows[fitting], count, random)))
-    others = _leaves(ensemble, features.matrix(_filled_up(rows[comparing], count // 4, random)))
+    sets = _filled_up(rows[fitting], count, random), _filled_up(rows[comparing], count // 4, random)
+    leaves, others = np.hsplit(_leaves(ensemble, features.matrix(np.concatenate(sets))), [count])
 
     def change(values: np.ndarray) -> float:
         moves = values - ensemble.value
@@ -76,6 +75,20 @@ def _filled_up(rows: np.ndarray, count: int, random: np.random.Generator) -> np.
 
 
 def _leaves(ensemble: Ensemble, matrix: np.ndarray) -> np.ndarray:
-    """The node (trees, rows) at which each row of features ends in each tree."""
-    chunks = np.array_split(matrix, len(matrix) * len(ensemble.roots) // _VISITS_AT_ONCE + 1)
-    return np.concatenate([ensemble.leaves_of(chunk) for chunk in chunks]).T.copy()
+    """The node (trees, rows) at which each row of features ends in each tree.
+
+    With this many rows, splitting them node by node is quicker than `Ensemble.leaves_of`.
+    """
+    columns = np.ascontiguousarray(matrix.T)
+    leaves = np.empty((len(ensemble.roots), len(matrix)), np.int32)
+    for tree, root in enumerate(ensemble.roots.tolist()):
+        waiting = [(root, np.arange(len(matrix)))]
+        while waiting:
+            node, rows = waiting.pop()
+            if ensemble.left[node] < 0:
+                leaves[tree, rows] = node
+            elif len(rows):
+                goes_left = ensemble.goes_left(node, columns[ensemble.feature[node]].take(rows))
+                waiting.append((ensemble.left[node], rows.compress(goes_left)))
+                waiting.append((ensemble.right[node], rows.compress(~goes_left)))
+    return leaves
