@@ -5,6 +5,7 @@ is right from the second step on. It also cannot grow without end where a violat
 goes away, as a weight that rises after each violation does.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -14,12 +15,13 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 # The norm of the penalty's gradient over that of the task's, in a step that meets a violation.
-# At 1 the two only balance, and a violation that the data ask for stays. The ratio rises while more
-# than the target share of the points violate, and falls back otherwise. It stops rising at a limit,
-# since beyond that it only stalls the fit. scripts/studies/auto_weight.py and shapes.py measure it.
-LOWEST_RATIO, HIGHEST_RATIO = 2.0, 10.0
-_TARGET_SHARE = 0.003
-_RISE, _FALL = 1.05, 1.01
+# At 1 the two only balance, and a violation that the data ask for stays. The ratio acts as a
+# Lagrange multiplier for a target share of violating points. It stops at a limit, beyond which it
+# would only stall the fit. scripts/studies/auto_weight.py and shapes.py measure these numbers.
+_LOWEST_RATIO, _HIGHEST_RATIO = 2.0, 50.0
+_TARGET_SHARE = 0.002
+# Of the ratio's logarithm in one step. So about one step in 20 may be far over the target.
+_LARGEST_FALL, _LARGEST_RISE = 0.005, 0.1
 # The share of the task's running norm that each new measurement replaces. Early in training that
 # norm falls by orders of magnitude, so the memory is short.
 _NEW_SHARE = 0.3
@@ -46,7 +48,7 @@ class GradientBalance(nn.Module):
 
     def __init__(self, like: Tensor) -> None:
         super().__init__()
-        self.register_buffer("ratio", torch.full_like(like, LOWEST_RATIO))
+        self.register_buffer("ratio", torch.full_like(like, _LOWEST_RATIO))
         self.register_buffer("task_norm", torch.zeros_like(like))
         self.register_buffer("new_squares", torch.zeros_like(like))
         self._watch: _Watch | None = None
@@ -73,8 +75,8 @@ class GradientBalance(nn.Module):
 
     def follow(self, violating_share: float) -> None:
         """Adjusts the ratio to the share of the penalty's points that violated in this step."""
-        change = _RISE if violating_share > _TARGET_SHARE else 1 / _FALL
-        self.ratio.mul_(change).clamp_(LOWEST_RATIO, HIGHEST_RATIO)
+        change = min(_LARGEST_FALL * (violating_share / _TARGET_SHARE - 1), _LARGEST_RISE)
+        self.ratio.mul_(math.exp(change)).clamp_(_LOWEST_RATIO, _HIGHEST_RATIO)
 
     def _update_task_norm(self) -> None:
         new = self.new_squares.sqrt()

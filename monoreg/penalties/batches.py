@@ -6,6 +6,7 @@ they are from one row of the batch. Point j always belongs to row j modulo the n
 keeps these keys, the discrete keys and the model's further arguments in step with each other.
 """
 
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -42,13 +43,14 @@ class Batch:
     def check(self) -> None:
         """Refuses a batch that holds NaN or an infinite value."""
         if not self._is_checked:
-            self.domain.rows(self.rows, "the batch")
+            if not math.isfinite(self.rows.sum().item()):  # The sum alone is far quicker.
+                self.domain.rows(self.rows, "the batch")
             self._is_checked = True
 
     def read(self, *counts: Tensor) -> list[int]:
         """The values of some integer scalars. The same wait for the device serves `check` too."""
         if self._is_checked:
-            return torch.stack(counts).tolist()
+            return list(map(int, counts)) if self.rows.is_cpu else torch.stack(counts).tolist()
         is_finite, *values = torch.stack([self.rows.sum().isfinite().long(), *counts]).tolist()
         if not is_finite:
             self.check()  # It passes if only the sum overflowed.

@@ -63,23 +63,24 @@ class DirectionPenalty:
     ) -> tuple[Tensor | None, int] | None:
         """None if autograd does not see a feature, or cannot differentiate the model twice."""
         slopes = self._autograd_slopes(probe, points)
-        values = slopes.detach()
-        holds = values.amin(1) >= margin  # False for NaN.
-        clean, seen_features = batch.read(holds.sum(), values.any(0).sum())
-        if seen_features < len(self.claims):
+        # Sums are used because they are several times quicker than `any` on so few columns.
+        shortfall = _shortfall(slopes, margin)
+        of_points, of_features = shortfall.detach().sum(1), slopes.detach().sum(0)
+        violators, seen = batch.read(of_points.count_nonzero(), of_features.count_nonzero())
+        if seen < len(self.claims):
             return None
-        violators = len(points) - clean
         if not violators:
             return None, 0
         if torch.is_grad_enabled():
-            if violators <= _MOST_TO_RERUN * len(points):
-                del slopes  # Frees the graph through all points.
-                rows = holds.byte().argsort(stable=True)[:violators]  # `nonzero` would wait again.
+            if violators <= _MOST_TO_RERUN * points.shape[0]:
+                del slopes, shortfall  # Frees the graph through all points.
+                # `nonzero` would wait for the device again. NaN counts as the largest.
+                rows = of_points.topk(violators, sorted=False).indices
                 slopes = self._autograd_slopes(probe, points.index_select(0, rows))
+                shortfall = _shortfall(slopes, margin)
             if not prepare_double_backward(slopes):
                 return None
-        excess = (slopes - margin if margin else slopes).clamp(max=0)
-        return excess.square().sum(), violators
+        return (shortfall * shortfall).sum(), violators
 
     def _autograd_slopes(self, probe: Probe, points: Tensor) -> Tensor:
         """The (points, claims) slopes, with a graph if gradients are enabled."""
@@ -91,7 +92,7 @@ class DirectionPenalty:
         if not scores.requires_grad:
             return factors.new_zeros(len(points), len(columns))
         layer = None
-        if points.shape[1] - len(columns) >= _MANY_FREE_COLUMNS:
+        if points.shape[1] - len(self.claims) >= _MANY_FREE_COLUMNS:
             layer = input_layer(scores, points, probe.modules)
         gradients = _column_gradients(scores, points, columns, layer, create_graph)
         points.requires_grad_(False)  # Nothing reads a penalty's gradient at its points.
@@ -143,6 +144,10 @@ class DirectionPenalty:
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_on_device": {}}  # A copy may be loaded where that device is absent.
+
+
+def _shortfall(slopes: Tensor, margin: float) -> Tensor:
+    return (margin - slopes if margin else -slopes).relu_()
 
 
 def _column_gradients(

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from monoreg.arguments import check_integer, check_number
 from monoreg.penalties.balancing import GradientBalance
 from monoreg.penalties.gradient import GradientPenalty
+from monoreg.torch_private import buffer_dict
 
 
 @runtime_checkable
@@ -28,7 +29,7 @@ class Regularized(nn.Module):
     """Calls as `model` does. `regularization(x)` is the weighted penalty to add to the loss.
 
     With `weight="auto"`, each training step that meets a violation gets the weight at which the
-    penalty's gradient is 2 to 10 times as large as that of the rest of the loss has lately been:
+    penalty's gradient is 2 to 50 times as large as that of the rest of the loss has lately been:
     more while violations persist. That suits a loss and a target in any unit.
     `load_state_dict` restores what an automatic weight has
     learned, and leaves a fixed weight as the constructor set it.
@@ -120,7 +121,7 @@ class Regularized(nn.Module):
         if self._is_off() or (every > 1 and not self._count_step()):
             return torch.zeros((), device=self.weight.device, requires_grad=True)
         omega = _widened(self.penalty(self.model, *args, **kwargs))
-        self.omega = omega.detach()
+        buffer_dict(self)["omega"] = omega.detach()  # Quicker than `setattr`.
         if omega.device != self.weight.device:  # The model was moved without this wrapper.
             self.weight = self.weight.to(omega.device)
         if self.balance is not None and is_training and omega.requires_grad:

@@ -127,7 +127,7 @@ def main() -> None:
     parser.add_argument("--scales", type=float, nargs="+", default=[0.001, 1, 1000])
     parser.add_argument("--weights", type=float, nargs="+", default=[1, 100, 1e4])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=800)
     parser.add_argument("--split", default="test", choices=["validation", "test"])
     options = parser.parse_args()
     torch.set_num_threads(1)

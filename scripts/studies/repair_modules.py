@@ -16,8 +16,7 @@ from sweeps import largest_fall
 from third_party import CASES, STEPS, Rows, mean_of_members, mixup_penalty, train
 from torch import nn
 
-from monoreg import Domain, Regularized, audit
-from monoreg.repairing.modules import repair_module as repair
+from monoreg import Domain, Regularized, audit, repair
 
 SWEPT_ROWS = 100
 

@@ -22,10 +22,9 @@ from six_tables import NAMES, load_table
 from sklearn.metrics import log_loss, mean_squared_error
 from sweeps import largest_fall
 
-from monoreg import audit
+from monoreg import audit, repair
 from monoreg.data.table import Table
 from monoreg.models import load, save
-from monoreg.repairing.modules import repair_module as repair
 
 SWEPT_ROWS = 100
 

@@ -8,9 +8,8 @@ import torch
 from awkward import AWKWARD, Custom, mlp
 from torch import nn
 
-from monoreg import Constrained, Constraints, Domain, InputError, audit
+from monoreg import Constrained, Constraints, Domain, InputError, audit, repair
 from monoreg.repairing import backbones, nets, reuse, teaching
-from monoreg.repairing.modules import repair_module as repair
 
 BOX = Domain([0] * 4, [1] * 4)
 RISES = Constraints(increasing=[0])
@@ -49,7 +48,7 @@ def test_a_net_keeps_its_class_and_the_original_is_left_alone():
     net[0].requires_grad_(False)
     before, stream = copy.deepcopy(net.state_dict()), torch.get_rng_state()
     with torch.no_grad():
-        result = repair(net, RISES, BOX, x)
+        result = repair(net, RISES, BOX, data=x)
     assert torch.equal(stream, torch.get_rng_state())
     assert (result.method, result.audit.status) == ("weights", "proved")
     torch.testing.assert_close(net.state_dict(), before, rtol=0, atol=0)
@@ -66,7 +65,7 @@ def test_a_net_keeps_its_class_and_the_original_is_left_alone():
 
 def test_a_proved_model_is_copied_as_it_is():
     net, x = dipping(), torch.rand(20, 4)
-    result = repair(net, Constraints(decreasing=[1]), BOX, x)
+    result = repair(net, Constraints(decreasing=[1]), BOX, data=x)
     assert (result.method, result.change) == ("none", 0)
     assert result.model is not net
     assert torch.equal(result.model(x), net(x))
@@ -79,7 +78,9 @@ def test_the_units_of_inputs_and_outputs_do_not_matter(method):
         net[0].weight /= units
         net[2].weight *= 1e5
         net[2].bias += 1e6
-    result = repair(net, RISES, Domain([0] * 4, units), units * torch.rand(200, 4), method=method)
+    result = repair(
+        net, RISES, Domain([0] * 4, units), data=units * torch.rand(200, 4), method=method
+    )
     assert result.method == method
     assert result.change < 0.2
 
@@ -87,7 +88,7 @@ def test_the_units_of_inputs_and_outputs_do_not_matter(method):
 def test_any_other_module_becomes_the_backbone_of_a_constrained():
     module, x = untraceable(), torch.rand(200, 4)
     before = copy.deepcopy(module.state_dict())
-    result = repair(module, RISES, BOX, x)
+    result = repair(module, RISES, BOX, data=x)
     assert (result.method, result.audit.status) == ("constrained", "proved")
     assert isinstance(result.model, Constrained)
     assert result.change < 0.2
@@ -97,7 +98,7 @@ def test_any_other_module_becomes_the_backbone_of_a_constrained():
 
 def test_a_shape_is_kept_by_a_head_that_can_be_saved_and_loaded():
     x, constraints = torch.rand(200, 4), Constraints([0], concave=[0], bounds=(None, 2))
-    result = repair(nn.Sequential(dipping(), nn.Flatten(0)), constraints, BOX, x)
+    result = repair(nn.Sequential(dipping(), nn.Flatten(0)), constraints, BOX, data=x)
     torch.save(result.model, file := io.BytesIO())
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
     assert loaded(x).shape == (200,)
@@ -110,7 +111,7 @@ def test_a_shape_is_kept_by_a_head_that_can_be_saved_and_loaded():
 @pytest.mark.parametrize(("build", "method"), [(dipping, "weights"), (untraceable, "constrained")])
 def test_outputs_without_constraints_are_kept_too(build, method):
     model, x = build(outputs=3), torch.rand(200, 4)
-    result = repair(model, {2: RISES}, BOX, x)
+    result = repair(model, {2: RISES}, BOX, data=x)
     assert result.method == method
     assert_never_falls(result.model, 2)
     assert (result.model(x) - model(x)).std(0).max() < 0.3 * model(x).std()
@@ -132,7 +133,9 @@ def test_dicts_further_arguments_and_named_outputs(build, method):
         "item": torch.arange(200) % 4,
     }
     shift, constraints = torch.rand(200, 1) / 10, {"risk": Constraints(["price"])}
-    result = repair(model, constraints, Domain.from_data(x), x, args=(shift,), kwargs={"gain": 2})
+    result = repair(
+        model, constraints, Domain.from_data(x), data=x, args=(shift,), kwargs={"gain": 2}
+    )
     assert (result.method, result.audit.status) == (method, "proved")
     assert result.change < 0.3
 
@@ -144,7 +147,7 @@ def test_the_mean_of_an_ensemble_is_repaired_through_a_transform(method):
         return y.mean(1)
 
     result = repair(
-        dipping(outputs=3), RISES, BOX, torch.rand(200, 4), transform=mean, method=method
+        dipping(outputs=3), RISES, BOX, data=torch.rand(200, 4), transform=mean, method=method
     )
     assert result.model(torch.rand(5, 4)).shape == ((5, 3) if method == "weights" else (5,))
     assert result.change < 0.2
@@ -168,7 +171,7 @@ def test_a_large_encoder_runs_once_for_each_row_and_is_not_trained(method, monke
         text=Encoder(1000, 3),
     )
     x = {"price": torch.rand(100, 1), "tokens": torch.randint(1000, (100, 6))}
-    result = repair(model, Constraints(["price"]), Domain.from_data(x), x, method=method)
+    result = repair(model, Constraints(["price"]), Domain.from_data(x), data=x, method=method)
     (encoder,) = (each for each in result.model.modules() if isinstance(each, Encoder))
     assert torch.equal(encoder.weight, model.text.weight)
     assert Encoder.calls_with_gradients < 20
@@ -180,7 +183,7 @@ def test_a_large_encoder_runs_once_for_each_row_and_is_not_trained(method, monke
 @pytest.mark.parametrize("method", ["weights", "constrained"])
 def test_the_dtype_is_kept(dtype, method):
     x = torch.rand(200, 4, dtype=dtype)
-    result = repair(dipping().to(dtype), RISES, BOX, x, method=method)
+    result = repair(dipping().to(dtype), RISES, BOX, data=x, method=method)
     assert result.model(x).isfinite().all()
     assert {each.weight.dtype for each in result.model.modules() if type(each) is nn.Linear} == {
         dtype
@@ -193,7 +196,7 @@ def test_awkward_modules_are_proved_and_keep_their_buffers(name, monkeypatch):
     monkeypatch.setattr(nets, "_STEPS", 20)
     monkeypatch.setattr(backbones, "_STEPS", 20)
     model, both_ways = AWKWARD[name](), Constraints(increasing=[0, 1], decreasing=[2, 3])
-    result = repair(model, both_ways, BOX, torch.rand(100, 4), budget=1)
+    result = repair(model, both_ways, BOX, data=torch.rand(100, 4), budget=1)
     assert result.audit.status == "proved"
     copied = result.model if result.method == "weights" else result.model.backbone.module
     torch.testing.assert_close(list(copied.buffers()), list(model.buffers()))
@@ -202,8 +205,10 @@ def test_awkward_modules_are_proved_and_keep_their_buffers(name, monkeypatch):
 def test_what_cannot_be_repaired_is_named():
     x = torch.rand(50, 4)
     with pytest.raises(InputError, match="cannot be repaired.*only directions.*complements"):
-        repair(Custom(lambda m, x: -x[:, 0] * x[:, 1]), Constraints(complements=[(0, 1)]), BOX, x)
+        repair(
+            Custom(lambda m, x: -x[:, 0] * x[:, 1]), Constraints(complements=[(0, 1)]), BOX, data=x
+        )
     with pytest.raises(InputError, match="cannot be proved by bounds.*fmod"):
-        repair(untraceable(), RISES, BOX, x, method="weights")
+        repair(untraceable(), RISES, BOX, data=x, method="weights")
     with pytest.raises(InputError, match="Unknown method"):
-        repair(dipping(), RISES, BOX, x, method="leaves")
+        repair(dipping(), RISES, BOX, data=x, method="leaves")
