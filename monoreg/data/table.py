@@ -28,8 +28,8 @@ class Table:
         task: "classification" or "regression".
         ordered: For a text column, levels along which the score rises.
         positive_class: The class whose probability the constraints are about.
-        valley, peak, convex, concave, special, classes, loss, quantile, power, exposure: As the
-            estimators take them. None leaves the estimator's default.
+        valley, peak, convex, concave, special, derived, classes, loss, quantile, power, exposure:
+            As the estimators take them. None leaves the estimator's default.
         weight, group: Columns that are no features: each row's weight, and the group that it is
             held out with.
 
@@ -60,6 +60,7 @@ class Table:
     group: str | None = None
     convex: Sequence[str] = ()
     concave: Sequence[str] = ()
+    derived: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_choice("task", self.task, _ARGUMENTS)
@@ -100,6 +101,7 @@ class Table:
         lists = ("increasing", "decreasing", "valley", "peak", "convex", "concave")
         arguments: dict[str, Any] = {name: list(getattr(self, name)) for name in lists}
         arguments |= {"ordered": dict(self.ordered), "special": dict(self.special)}
+        arguments["derived"] = dict(self.derived) or None
         given = {name: getattr(self, name) for name in _ARGUMENTS[self.task]}
         return arguments | {name: value for name, value in given.items() if value is not None}
 

@@ -88,7 +88,7 @@ def test_bounds_and_slopes_hold_in_the_targets_units(run):
     outcome = run(config("constrained"), task(1000 * PRICE, kept))
     ends = (outcome.model(X | {"price": torch.full((60, 1), at)}) for at in (0.1, 0.9))
     low, high = (end.detach() for end in ends)
-    assert outcome.metrics["rho_random"] == 0
+    assert outcome.metrics["status"] == "proved"
     assert low.min() >= 0
     assert 200 < (high - low).max() / 0.8 <= 900.01
 
