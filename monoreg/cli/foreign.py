@@ -23,8 +23,10 @@ FOREIGN_KEYS: dict[str, Any] = {
 }
 
 
-def foreign_rows(model: Model, given: Mapping[str, Any]) -> pd.DataFrame:
-    """The model's columns, in its order and under its names. `features=` gives those it lacks."""
+def foreign_rows(
+    model: Model, given: Mapping[str, Any], under_model_names: bool = True
+) -> pd.DataFrame:
+    """The model's columns, in its order. `features=` names them if the model does not."""
     library, path, options = library_of(model), given["input"], file_options(given)
     stored, count = library.inputs(model)
     if stored and given["features"]:
@@ -43,7 +45,7 @@ def foreign_rows(model: Model, given: Mapping[str, Any]) -> pd.DataFrame:
         levels = {rows.columns[position]: known for position, known in text.items()}
         rows = read_rows(path, list(rows), only=True, levels=levels, **options)
     rows = library.from_file(model, rows.astype(declared))
-    return rows.set_axis(stored, axis=1) if stored else rows
+    return rows.set_axis(stored, axis=1) if stored and under_model_names else rows
 
 
 def asked_directions(given: Mapping[str, Any], columns: Sequence[str]) -> dict[str, int]:

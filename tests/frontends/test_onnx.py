@@ -97,11 +97,11 @@ def test_each_test_of_a_tree(tmp_path, test, true, false, status):
 @pytest.mark.slow
 def test_our_own_export_is_proved_from_its_graph_and_not_from_its_notes(monoreg_cli):
     rows, risk = loans()
-    rows.loc[:19, "debt"] = 99.9
+    rows.loc[rows.index[:20], "debt"] = 99.9
     settings = {"special": {"debt": [99.9]}, "trainer": quick(20), "random_state": 0}
     export_onnx(MonotoneRegressor(model=Blend, **CONSTRAINTS, **settings).fit(rows, risk), "m.onnx")
     rows.to_csv("rows.csv", index=False)
-    words = "audit", "model_file=m.onnx", "input=rows.csv"
+    words = "audit", "model_file=m.onnx", "input=rows.csv", "budget=300"
     status, out, error = monoreg_cli(*words)
     assert (status, "'debt' is 99.9" in out) == (0, True), out + error
 

@@ -85,15 +85,14 @@ class OnnxModel:
 
     def batches(self, frame: pd.DataFrame) -> list[dict[str, np.ndarray]]:
         """The graph's inputs, in batches of the size that it takes. The last is filled up."""
-        feeds, start = {}, 0
-        for each, width in zip(self.inputs, self.widths, strict=True):
-            cells, dtype = frame.iloc[:, start : start + width], self.dtypes[start]
+        feeds = {}
+        tables = [cells for _, cells in frame.items()] if len(self.inputs) > 1 else [frame]
+        for each, cells, dtype in zip(self.inputs, tables, self.dtypes, strict=False):
             if dtype.kind == "O":  # A missing text is an empty one.
-                values = cells.astype(object).fillna("").astype(str).to_numpy(object)
+                values = np.where(cells.isna(), "", cells.to_numpy(object)).astype(str)
             else:
-                values = cells.to_numpy(float, na_value=np.nan).astype(dtype)
-            feeds[each.name] = values.reshape(len(frame), *each.shape[1:])
-            start += width
+                values = cells.to_numpy(float, na_value=np.nan)
+            feeds[each.name] = values.astype(dtype).reshape(len(frame), *each.shape[1:])
         size = self.batch_size or len(frame)
         chosen = np.arange(math.ceil(len(frame) / size) * size).reshape(-1, size) % len(frame)
         return [{name: values[rows] for name, values in feeds.items()} for rows in chosen]
