@@ -12,9 +12,12 @@ from hydra import compose, initialize_config_module
 from monoreg.experiments.reporting.charts import wrong_steps
 from monoreg.experiments.reporting.summary import Group
 from monoreg.experiments.running.job import build
+from monoreg.experiments.running.preparing import prepare
 from monoreg.experiments.storing.record import Run
+from monoreg.experiments.studies import supervised
 from monoreg.models import AutoLatticeNetwork, SteeredEnsemble
 
+METHODS = sorted((Path(__file__).parents[2] / "conf/method").glob("*.yaml"))
 QUICK = ("trainer.max_steps=10", "logger=none", "experiment.audit_seconds=0.3")
 COLUMNS = """data method seed metric validation test rho_random rho_train rho_test status parameters
     seconds model penalty overrides run error best_step"""
@@ -193,3 +196,12 @@ def test_the_model_that_train_chooses(monoreg_cli, words, model):
     assert (
         f"_target_: monoreg.models.{model}\n" in monoreg_cli("train", "--show", *words.split())[1]
     )
+
+
+@pytest.mark.parametrize("path", METHODS, ids=lambda path: path.stem)
+def test_every_method_passes_the_checks_before_training(path):
+    with initialize_config_module("monoreg.conf", version_base="1.3"):
+        config = compose("config", [f"method={path.stem}"], return_hydra_config=True)
+    run, table = prepare(config, config.hydra, command="test")
+    supervised.check(config, table)
+    assert run.labels["method"] == path.stem

@@ -21,6 +21,8 @@ from monoreg.experiments.running.provenance import code_digests, named_code
 from monoreg.experiments.storing.record import Run
 from monoreg.experiments.studies.supervised import SUPERVISED_DATA
 from monoreg.experiments.studies.tasks.data import TaskData
+from monoreg.models.fitting.dispatch import learner_of
+from monoreg.models.fitting.networks import NetworkLearner
 
 # What cannot change a run's result, and so stays out of its record and its identity.
 _INCIDENTAL = (
@@ -73,6 +75,8 @@ def _check(config: DictConfig, hydra: Any) -> None:
 
 def _check_constructor(part: str, target: str, factory: Callable[..., Any]) -> None:
     """A model or a penalty is called with the constraints and the domain, and a model with data."""
+    if learner_of(factory)[0] is not NetworkLearner:  # it builds itself as it learns
+        return
     try:
         signature = inspect.signature(factory)
         data = {"data": None} if part == "model" and "data" in signature.parameters else {}
