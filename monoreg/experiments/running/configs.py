@@ -111,7 +111,9 @@ def _walk(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def _applies(override: Override, defaults: dict[str, Any]) -> bool:
     key = override.key_or_group
     if override.is_add() or override.is_force_add():
-        return defaults.get(key.partition(".")[0]) != {}
+        # A key can be added anywhere but to a penalty or a repair that the method lacks.
+        section = key.partition(".")[0]
+        return bool(defaults.get(section)) if section in ("penalty", "repair") else True
     if key not in defaults:
         return False
     default = defaults[key]

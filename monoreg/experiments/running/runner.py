@@ -116,7 +116,10 @@ class Runner:
     def check(self, config: DictConfig) -> RunData:
         """Raise what would stop a run that is still to do, and return its data."""
         run, data = self.prepare(config, config.hydra)
-        if _is_our_study(config) and not self.store.has_result(run):
+        if not _is_our_study(config):
+            return data
+        supervised.headline(config, data)  # a finished run is shown by it too
+        if not self.store.has_result(run):
             try:
                 supervised.check(config, data)
             except InputError as error:

@@ -113,10 +113,8 @@ def run(job: Job) -> Outcome:
 
 def check(config: DictConfig, data: RunData) -> None:
     """Raise now, before anything trains, what would stop this run."""
-    problem = _problem(config, data)
     check_number("experiment.audit_seconds", config.experiment.audit_seconds)
-    _headline(config, problem.constant_scores("validation"))
-    problem.check()
+    _problem(config, data).check()
 
 
 def headline(config: DictConfig, data: RunData) -> str:

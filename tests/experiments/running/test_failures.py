@@ -25,7 +25,7 @@ def plain(constraints, domain):
 def run(job):
     if job.config.seed == 0:
         os.kill(os.getpid(), signal.SIGKILL)
-    return Outcome(1.0, {}, None)
+    return Outcome(1.0, {"gpus": os.environ.get("CUDA_VISIBLE_DEVICES")}, None)
 """
 
 
@@ -101,7 +101,8 @@ def test_a_search_goes_on_after_a_trial_diverges(monoreg_cli):
         ("submitit", ["train", "-m", "seed=0,1", "hydra/launcher=submitit_local"]),
     ],
 )
-def test_a_sweep_goes_on_after_a_job_is_killed(monoreg_cli, own_module, plugin, words):
+def test_a_sweep_goes_on_after_a_job_is_killed(monoreg_cli, own_module, monkeypatch, plugin, words):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
     pytest.importorskip(f"hydra_plugins.hydra_{plugin}_launcher")
     own = ("data=digits", "experiment.run=own_parts.run", "logger=none")
     workers = ["hydra.launcher.n_jobs=2"] if plugin == "joblib" else []
@@ -110,3 +111,4 @@ def test_a_sweep_goes_on_after_a_job_is_killed(monoreg_cli, own_module, plugin, 
     assert status == 1, err
     assert "killed" in killed["error"]
     assert (finished["error"], finished["validation"]) == (None, 1.0)
+    assert finished["metrics"]["gpus"] == "3"  # each launcher's jobs see the command's GPUs

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from devices.simulator import simulated
 from hydra import compose, initialize_config_module
 from torch import nn
 from torch.nn import functional
@@ -100,6 +101,16 @@ def test_a_dataset_gives_the_result_of_its_tensors(run):
     assert run(mixup, data).metrics["test"] == run(mixup, task()).metrics["test"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["mixup", "constrained"])
+def test_a_task_runs_on_a_device(run, method):
+    data, settings = task(), config(method, "trainer.max_steps=2")
+    with simulated("cuda") as gpu:
+        outcome = run(settings, data)
+        assert next(outcome.model.parameters()).device == gpu.device
+    assert outcome.metrics["test"] > 0
+
+
 def test_flat_rows_need_no_backbone(run):
     data = task(constraints=Constraints([0]), x=torch.stack([PRICE, PRICE.flip(0)], 1))
     assert run(config("dln", backbone=None), data).metrics["status"] == "proved"
@@ -142,7 +153,9 @@ def test_a_function_never_compares_one_row_with_another(function):
 )
 def test_what_cannot_work_is_named_before_training(method, backbone, settings, message):
     with pytest.raises(InputError, match=message):
-        supervised.check(config(method, backbone=backbone), task(**settings))
+        chosen, data = config(method, backbone=backbone), task(**settings)
+        supervised.headline(chosen, data)
+        supervised.check(chosen, data)
 
 
 def test_a_stream_is_refused():
