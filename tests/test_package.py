@@ -20,7 +20,7 @@ SOURCES = {
 _ORDER = """errors arguments atomic torch_private spec probing layers constrained graph schema
     encoding data ir frontends penalties checks backends training repairing public reporting
     models.assembled models.fitting models.explain models.neural models.lattice models.steered
-    models.trees models.additive models.vision models.estimators models.report models.persistence
+    models.trees models.additive models.vision models.estimators models.persistence models.report
     models experiments cli __main__"""
 ORDER = _ORDER.split()
 RUN_LIBRARIES = ("hydra", "omegaconf", "wandb")

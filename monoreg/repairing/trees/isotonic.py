@@ -6,7 +6,7 @@ from monoreg.layers.kernels.jit import Array, helper, kernel
 
 # The sweeps only have to find which values are pooled, as the pools' means are then exact. If they
 # end too soon, the values are still in order, and only a little further from the target.
-_SWEEPS_PER_ROUND = 40
+_SWEEPS_PER_ROUND = 20
 _MOST_ROUNDS = 12
 
 
@@ -19,7 +19,7 @@ def isotonic_regression(target: Array, weight: Array, lower: Array, upper: Array
     The pairs may form cycles, whose values then become equal.
     """
     moving, values = target.copy(), target.copy()
-    flow = np.zeros(len(lower))
+    flow, inverse = np.zeros(len(lower)), 1 / weight
     is_active = np.zeros(len(lower), np.bool_)
     for _ in range(_MOST_ROUNDS):
         violated = values[lower] > values[upper]
@@ -30,11 +30,12 @@ def isotonic_regression(target: Array, weight: Array, lower: Array, upper: Array
         for _ in range(_SWEEPS_PER_ROUND):
             for pair in active:
                 low, high = lower[pair], upper[pair]
-                needed = (moving[low] - moving[high]) / (1 / weight[low] + 1 / weight[high])
-                moved = max(needed, -flow[pair])
-                flow[pair] += moved
-                moving[low] -= moved / weight[low]
-                moving[high] += moved / weight[high]
+                excess = moving[low] - moving[high]
+                if excess > 0 or flow[pair] > 0:
+                    moved = max(excess / (inverse[low] + inverse[high]), -flow[pair])
+                    flow[pair] += moved
+                    moving[low] -= moved * inverse[low]
+                    moving[high] += moved * inverse[high]
         values = _pool_means(target, weight, lower[flow > 0], upper[flow > 0])
     _raise_upper_ends(values, lower, upper)
     return values

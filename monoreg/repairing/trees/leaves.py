@@ -22,7 +22,8 @@ _MOST_VISITS = 10_000_000
 _FEWEST_ROWS, _MOST_ROWS = 2_000, 20_000
 # A made-up row keeps most of a real one, so that it stays like the rows that the model will score.
 _SWAPPED_SHARE = 0.15
-_MOST_PASSES = 12  # Each gains less than the one before, and costs as much.
+# Each pass of backfitting gains less than the one before, and costs as much.
+_MOST_PASSES, _LEAST_GAIN = 12, 0.01
 
 
 def with_new_leaves(
@@ -53,8 +54,12 @@ def with_new_leaves(
         moves = values - ensemble.value
         return float(np.square(sum(moves[reached] for reached in others)).sum())
 
-    passes = islice(monotone_trees(ensemble, order, leaves, leaf_format), _MOST_PASSES)
-    values = min(passes, key=change)
+    passes = monotone_trees(ensemble, order, leaves, leaf_format)
+    values = next(passes)
+    for later in islice(passes, _MOST_PASSES):
+        if change(later) >= (1 - _LEAST_GAIN) * change(values):
+            break
+        values = later
     joint = with_falls_closed(ensemble, requirements, leaves, leaf_format)
     if joint is not None and change(joint) < change(values):
         values = joint
