@@ -137,3 +137,19 @@ def test_dynamo_is_imported_by_compiling_and_not_before():
         "assert not seen(); torch.compile(abs); assert seen()"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_modules_call_with_its_hooks_can_be_replaced():
+    module = nn.Identity()
+    module.register_forward_hook(lambda *_: 1)
+    assert getattr(module, torch_private.CALL_WITH_HOOKS)(0) == 1
+    vars(module)[torch_private.CALL_WITH_HOOKS] = lambda x: 2
+    assert module(0) == 2
+
+
+@pytest.mark.slow
+def test_an_exported_module_and_its_guards_are_recognised():
+    module = torch.export.export(nn.Linear(1, 1), (torch.ones(2, 1),)).module()
+    assert torch_private.is_exported(module) and not torch_private.is_exported(nn.Linear(1, 1))
+    guards = [name for name, part in module.named_modules() if torch_private.is_export_guard(part)]
+    assert guards == (["_guards_fn"] if hasattr(module, "_guards_fn") else [])

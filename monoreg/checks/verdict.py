@@ -35,7 +35,7 @@ class Audit:
         box: the lowest and highest value of each feature.
         everywhere: whether a proof also holds outside the box, with any further arguments.
         outside: how many of the given rows lie outside the box.
-        counterexamples: worst first, each checked by calling the model.
+        counterexamples: worst first, each checked by calling the model. See `from_data` too.
         tried, obstacles: what was done, and what stood in the way of a proof.
         tolerance: the largest wrong-way move that was put down to rounding.
         subject: how the sentences name the model's output.
@@ -86,7 +86,7 @@ class Audit:
     def by_feature(self) -> dict[Feature, Status]:
         """The status of each constrained feature by itself."""
         refuted = {feature for each in self.counterexamples for feature in features_of(each)}
-        left = {feature for each in self._open() for feature in features_of(each)}
+        left = {feature for each in self._unproved() for feature in features_of(each)}
         return {
             feature: "refuted" if feature in refuted else "unknown" if feature in left else "proved"
             for feature in self._features()
@@ -106,16 +106,22 @@ class Audit:
         if self.arguments:
             sentences.append(_ARGUMENTS[self.arguments])
         sentences += self.scope
-        if self.dtype:
-            exact = "Proofs are in exact arithmetic; the" if self.status == "proved" else "The"
-            sentences.append(f"{exact} model was called in {self.dtype}.")
-        if self.outside:
-            cover = ", where the proof does not reach" * (
-                self.status == "proved" and not self.everywhere
+        if self.dtype and self.status == "proved":
+            sentences.append(
+                f"Proofs are in exact arithmetic; the model was called in {self.dtype}."
             )
-            lie = "lies" if self.outside == 1 else "lie"
-            sentences.append(f"{self.outside:,} of the given rows {lie} outside the box{cover}.")
+        elif self.dtype:
+            sentences.append(f"The model was called in {self.dtype}.")
+        if self.outside:
+            sentences.append(self._rows_outside())
         return " ".join(sentences)
+
+    def _rows_outside(self) -> str:
+        verb = "lies" if self.outside == 1 else "lie"
+        clause = f"{self.outside:,} of the given rows {verb} outside the box"
+        if self.status == "proved" and not self.everywhere:
+            return f"{clause}, where the proof does not reach."
+        return f"{clause}."
 
     def _proved(self) -> list[str]:
         reach = "for every input, inside and outside" if self.everywhere else "on"
@@ -156,7 +162,7 @@ class Audit:
     def _unknown(self) -> list[str]:
         return [
             f"Unknown: no violation was found in the box{self._box()}, but there is no proof "
-            f"that {self._claims(self._open())}.",
+            f"that {self._claims(self._unproved())}.",
             f"Tried: {'; '.join(self.tried)}.",
             *self._obstacles(),
             *self.advice,
@@ -165,10 +171,12 @@ class Audit:
     def _obstacles(self) -> list[str]:
         return [f"{text[0].upper()}{text[1:]}." for text in self.obstacles]
 
-    def _open(self) -> list[Claim | Shape]:
-        done = set(self.proved)
+    def _unproved(self) -> list[Claim | Shape]:
+        if self.status == "proved":
+            return []
+        proved = set(self.proved)
         stated: list[Claim | Shape] = [*self.claims, *self.shapes]
-        return [each for each in stated if self.status != "proved" and each not in done]
+        return [each for each in stated if each not in proved]
 
     def _features(self) -> list[Feature]:
         stated: list[Claim | Shape] = [*self.claims, *self.shapes]

@@ -4,7 +4,12 @@ from typing import Any
 
 from monoreg.spec.shapes import feature_name, output_name
 
-__all__ = ["feature_name", "from_to", "listed", "output_name"]
+__all__ = ["counted", "feature_name", "from_to", "listed", "output_name"]
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, as in "1 part" and "2,048 parts"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def listed(items: list[str], word: str = "and", most: int = 6) -> str:

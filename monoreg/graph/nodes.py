@@ -62,7 +62,7 @@ class Gather(Node):
         return source, unit
 
 
-class Sum(Node):
+class Add(Node):
     """`a + b`."""
 
 
@@ -126,7 +126,7 @@ class Lookup(Node):
 
 
 @dataclass(eq=False)
-class Call(Node):
+class Untraced(Node):
     """A function whose inside is not traced.
 
     Attributes:
@@ -139,15 +139,21 @@ class Call(Node):
 
 
 @dataclass(eq=False)
-class Free(Call):
-    """Any function of units that depend on no constrained feature. Only its range is known."""
+class Free(Untraced):
+    """Any function of units that depend on no constrained feature. Only its range is known.
+
+    Attributes:
+        defined_on: the values of the first node that it reads for which it gives no NaN, if that
+            is known to be less than all.
+    """
 
     low: float = -torch.inf
     high: float = torch.inf
+    defined_on: tuple[float, float] | None = field(default=None, compare=False)
 
 
 @dataclass(eq=False)
-class Leaf(Call):
+class Leaf(Untraced):
     """A module that keeps its constraints by itself."""
 
     guarantee: Guarantee
@@ -195,7 +201,7 @@ class Graph:
         needed, ends = {self.scores}, {self.scores: None}
         for node in reversed(self._recorded):
             if node in needed:
-                reads = node.reads if isinstance(node, Call) else ()
+                reads = node.reads if isinstance(node, Untraced) else ()
                 needed.update(node.sources, reads)
                 ends |= dict.fromkeys(reads)
         if len(ends) == 1:

@@ -13,10 +13,10 @@ from monoreg.probing.devices import CPU
 from monoreg.probing.failures import is_interruption
 from monoreg.torch_private import tree_flatten, tree_leaves, tree_unflatten
 
-Call = tuple[tuple[Any, ...], dict[str, Any]]
+ArgsAndKwargs = tuple[tuple[Any, ...], dict[str, Any]]
 
-_MOST_TRIALS = 64
-_TRIAL_ROWS = 7
+_MOST_TRIALS = 64  # Subsets of the arguments: all of them, for up to six.
+_TRIAL_ROWS = 7  # Few, so that a trial is cheap, and seldom the size of another axis.
 
 
 class Arguments:
@@ -47,7 +47,7 @@ class Arguments:
         }
         self._choose(())
 
-    def at(self, rows: Tensor) -> Call:
+    def at(self, rows: Tensor) -> ArgsAndKwargs:
         """The arguments for a call in which point i gets row `rows[i]`."""
         if not self.per_row:
             return self._given
@@ -60,7 +60,7 @@ class Arguments:
                 leaves[position] = leaf[index.cpu().numpy()]
         return self.rebuild(leaves)
 
-    def rebuild(self, leaves: Sequence[Any]) -> Call:
+    def rebuild(self, leaves: Sequence[Any]) -> ArgsAndKwargs:
         """`(args, kwargs)` with other leaves."""
         return self._given if self._structure is None else tree_unflatten(leaves, self._structure)
 

@@ -8,10 +8,13 @@ from awkward import Custom, mlp
 from torch import nn
 from torch.nn import functional as F
 
-from monoreg import Constraints, Domain, InputError, audit
+from monoreg import Constrained, Constraints, Domain, InputError, audit
+from monoreg.checks.conclusion import conclude
+from monoreg.checks.findings import Cause, Examination, Finding, Obstacle
 from monoreg.checks.modules import decision
 from monoreg.checks.provers.bounds import by_bounds
 from monoreg.models import MLP
+from monoreg.spec.claims import Claim
 
 RISING, LINE = Constraints([0]), Domain([0], [1])
 
@@ -181,3 +184,61 @@ def test_a_feature_that_overlaps_an_unproved_one_is_not_proved(little_work):
     domain = Domain({"h": torch.zeros(2)}, {"h": torch.ones(2)})
     verdict = audit(model, Constraints(["h", ("h", 1)]), domain)
     assert set(verdict.by_feature.values()) == {"unknown"}
+
+
+def test_a_refuted_verdict_offers_a_real_row_and_names_repair():
+    model, x = Custom(lambda m, x: x[:, 0] * (0.2 - x[:, 1])), 0.5 * torch.rand(40, 2)
+    x[0] = 2  # It lies outside the box, and still counts for the positions of the others.
+    verdict = audit(model, RISING, Domain([0, 0], [1, 1]), data=x)
+    real, falls = verdict.from_data, (1 - x[1:, 0]) * (x[1:, 1] - 0.2)
+    assert real.row == 1 + falls.argmax() and real.drop == pytest.approx(
+        float(falls.max()), rel=1e-5
+    )
+    assert real.before.tolist() == x[real.row].tolist() and real.after[1] == real.before[1]
+    assert verdict.counterexamples[0].drop > real.drop
+    assert f"From row {real.row} of the data" in str(verdict) and "`repair`" in str(verdict)
+    assert audit(model, RISING, Domain([0, 0], [1, 1])).from_data is None
+
+
+@pytest.mark.parametrize(
+    ("function", "flat"),
+    [
+        (lambda x: (x.sum(1) - 5).relu() + 0.3, ("a", "b")),
+        (lambda x: 0 * x[:, 0] + x[:, 1], ("a",)),
+        (lambda x: 1e-9 * x.sum(1), ()),
+        (lambda x: x[:, 0] + 1e9 * x[:, 1], ()),
+    ],
+)
+def test_each_feature_along_which_the_model_is_flat_is_named(function, flat):
+    domain = Domain([0, 0], [1, 1], names="ab")
+    verdict = audit(Custom(lambda m, x: function(x)), Constraints(["a", "b"]), domain)
+    assert (verdict.status, verdict.flat) == ("proved", flat)
+    assert ("flat along 'a'" in str(verdict)) == bool(flat)
+
+
+def test_a_budget_that_is_spent_at_once_still_buys_a_search_and_a_proof_by_structure():
+    last_falls = audit(
+        lambda x: x[:, :-1].sum(1) - x[:, -1],
+        Constraints(range(40)),
+        Domain([0] * 40, [1] * 40),
+        budget=1e-9,
+    )
+    assert last_falls.counterexamples[0].feature == 39
+    rules = Constraints([0], concave=[0])
+    model = Constrained(nn.Linear(1, 2), rules, LINE, width=2, hidden=4)
+    assert audit(model, rules, LINE, budget=1e-9).status == "proved"
+
+
+def test_a_refuted_finding_needs_a_counterexample():
+    with pytest.raises(ValueError, match="counterexamples"):
+        Finding(Claim(0, 1), "refuted")
+
+
+def test_advice_follows_the_cause_of_an_obstacle_and_not_its_words():
+    late = Obstacle(Cause.OUT_OF_TIME, "a step is not understood", per_feature=True)
+    findings = [Finding(Claim(name, 1), "unknown", obstacles=(late,)) for name in "ab"]
+    findings.append(Finding(Claim("c", -1), "proved", "trees"))
+    verdict = conclude(Examination(tuple(findings), box={}))
+    assert verdict.by_feature == {"a": "unknown", "b": "unknown", "c": "proved"}
+    assert verdict.obstacles == ("along 'a' and 'b', a step is not understood",)
+    assert verdict.advice == ("A larger budget may decide it.",)

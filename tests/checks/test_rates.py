@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -89,3 +91,64 @@ def test_rows_outside_the_domain_are_counted_apart():
     assert "outside the domain: 2" in str(rates["train"])
     assert np.isnan(rates["test"].value) and rates["test"].interval == (0, 1)
     assert "None of the 1 rows" in str(rates["test"])
+
+
+def mostly_zero():
+    x = torch.rand(100, 2)
+    x[:70, 0], x[70:75, 0] = 0, 1
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "feature", "share"),
+    [
+        (lambda a, b: (a * b).sqrt(), 1, 0),
+        (lambda a, b: -(a * b).sqrt(), 0, 1),
+        (lambda a, b: b - a.sign() * a.abs().log1p(), 0, 1),
+        (lambda a, b: 1e3 + a - 2 * a.relu(), 0, 1),
+        (lambda a, b: 2 * a.abs() - a, 0, 0),
+        (lambda a, b: b + (1 - a).relu(), 0, 1),
+        (lambda a, b: b + (a - 0.5).relu(), 0, 0),
+    ],
+)
+def test_a_row_on_a_kink_is_judged_by_the_side_that_it_can_move_to(function, feature, share):
+    model = Custom(lambda m, x: function(*x.unbind(1)))
+    rates = violation_rates(model, Constraints([feature]), BOX, data=mostly_zero(), n=9)
+    assert rates["data"].value == share
+
+
+def test_a_column_of_integers_is_counted_at_whole_numbers():
+    frame = pd.DataFrame({"rooms": [1, 2, 5], "floor": [0, 3, 1]})
+
+    def rises_at_whole_numbers(x):
+        return x["rooms"] * np.cos(2 * np.pi * x["floor"]) + np.sin(2 * np.pi * x["rooms"])
+
+    rules, domain = Constraints(["rooms"]), Domain.from_data(frame)
+    rates = violation_rates(rises_at_whole_numbers, rules, domain, data=frame, n=100)
+    assert rates["random"].value == rates["data"].value == 0
+
+
+@pytest.mark.parametrize("black_box", [False, True])
+def test_falls_give_each_rows_largest_wrong_way_move(black_box):
+    rows = pd.DataFrame({"a": [0.5, 0.9, 0.2, 2], "b": [0.0, 0.25, 1, 0]}, index=list("wxyz"))
+    domain, module = (
+        Domain([0, 0], [1, 1], names="ab"),
+        Custom(lambda m, x: x[:, 0] * (x[:, 1] - 0.5)),
+    )
+    model = (lambda x: x["a"] * (x["b"] - 0.5)) if black_box else module
+    rates = violation_rates(model, Constraints(["a", "b"]), domain, data=rows, n=9)
+    expected = pd.DataFrame({"a": [0.5, 0.25, 0, np.nan], "b": [0, 0, 0, np.nan]}, index=rows.index)
+    pd.testing.assert_frame_equal(rates["data"].falls, expected)
+    assert rates["data"].fall_quantiles()["a"] == pytest.approx(
+        {"0.5": 0.25, "0.9": 0.45, "0.99": 0.495, "1": 0.5}
+    )
+    assert rates["random"].falls is None
+    assert pickle.loads(pickle.dumps(rates["data"])).falls.equals(rates["data"].falls)
+
+
+def test_the_falls_of_a_module_that_has_changed_since_are_refused():
+    model = torch.nn.Linear(2, 1)
+    rate = violation_rates(model, Constraints([0]), BOX, data=torch.rand(4, 2), n=9)["data"]
+    model.weight.data.neg_()
+    with pytest.raises(InputError, match="has changed since"):
+        _ = rate.falls

@@ -110,9 +110,9 @@ def _findings(decision: Decision) -> tuple[Finding, ...]:
     numbers_of = inequality_numbers(claims)
     refutations, shares = decision.refutations(), decision.proved_shares()
     open_shares = {
-        stated: min(shares[number] for number in numbers if decision.open[number])
+        stated: min(shares[number] for number in numbers if decision.unproved[number])
         for stated, numbers in numbers_of.items()
-        if decision.open[numbers].any()
+        if decision.unproved[numbers].any()
     }
     obstacles = _obstacles(decision, {} if any(refutations) else open_shares)
     findings = []
@@ -139,7 +139,7 @@ def _is_flat(search: Search, finding: Finding, numbers: list[int]) -> bool:
     tried = [search.inequalities[number] for number in numbers]
     if not tried or any(each.shape.where or each.n_points == 1 for each in tried):
         return False
-    return all(search.evidence.has_moved.get(number) is False for number in numbers)
+    return all(search.evidence.moves.get(number) == 0 for number in numbers)
 
 
 def inequality_numbers(claims: Claims) -> dict[Claim | Shape, list[int]]:
@@ -196,7 +196,7 @@ def _obstacles(decision: Decision, shares: dict[Claim | Shape, float]) -> tuple[
     for attempt in decision.attempts:
         # Of a refuted model it is still useful to know which layers can reverse a direction.
         is_relevant = bool(shares) or attempt.method == "structure"
-        if attempt.obstacle and is_relevant and decision.open.any():
+        if attempt.obstacle and is_relevant and decision.unproved.any():
             obstacles.append(attempt.obstacle)
     if decision.refusal:
         obstacles.append(decision.refusal)
@@ -245,6 +245,13 @@ def _notes(decision: Decision, probe: HostProbe, dtype: str) -> tuple[str, ...]:
         notes.append(
             f"Rounding in {dtype} moves the output by up to {decision.rounding:.1%} of its spread, "
             f"in either direction. {advice}"
+        )
+    elif decision.drowned:
+        number, share = max(decision.drowned.items(), key=lambda item: item[1])
+        names = [feature_name(each) for each in search.inequalities[number].shape.features]
+        notes.append(
+            f"Rounding in {dtype} moves the output by up to {share:.0%} of the whole effect of "
+            f"{listed(names)}, in either direction. {advice}"
         )
     if probe.used_cuda:
         notes.append(

@@ -50,28 +50,31 @@ class Decision:
     """The state of one audit.
 
     Attributes:
-        open: which claims are not proved: the directions, and then the other inequalities.
+        unproved: which claims are not proved: the directions, and then the other inequalities.
         attempts: all that the provers returned, in order.
         tried: what each prover did at its last attempt.
         finiteness: where the traced model is known to give no NaN and no overflow.
         rounding: for a proved model, how far its dtype moves an output, over the output's spread.
+        drowned: the inequalities of a proved model whose features move the output little more
+            than its rounding does, each with the ratio of the rounding to that move.
         refusal: why no prover could run, if none could.
     """
 
     def __init__(self, search: Search, budget: float) -> None:
         self.search, self.budget = search, budget
-        self.open = torch.ones(len(search.claims.every), dtype=torch.bool)
+        self.unproved = torch.ones(len(search.claims.every), dtype=torch.bool)
         self.attempts: list[Attempt] = []
         self.tried: dict[Prover, str] = {}
         self.problem: Problem | None = None
         self.finiteness = Finiteness()
         self.refusal: Obstacle | None = None
         self.rounding, self.is_out_of_time = 0.0, False
+        self.drowned: dict[int, float] = {}
         self._effects: dict[int, float] = {}
 
     @property
     def is_pending(self) -> bool:
-        return bool(self.open.any()) and not self.search.counterexamples
+        return bool(self.unproved.any()) and not self.search.counterexamples
 
     @property
     def proofs(self) -> list[Attempt]:
@@ -81,11 +84,11 @@ class Decision:
     def proved_shares(self) -> list[float]:
         """For each inequality, the largest share of the box on which the bounds proved it."""
         shares = [attempt.shares for attempt in self.attempts if attempt.shares is not None]
-        return torch.stack([torch.zeros(len(self.open)).double(), *shares]).amax(0).tolist()
+        return torch.stack([torch.zeros(len(self.unproved)).double(), *shares]).amax(0).tolist()
 
     def refutations(self) -> list[list[Counterexample]]:
         """The counterexamples to each inequality. Rounding counts only if nothing else does."""
-        evidence, numbers = self.search.evidence, range(len(self.open))
+        evidence, numbers = self.search.evidence, range(len(self.unproved))
         if self.search.counterexamples:
             return [evidence.counterexamples(number) for number in numbers]
         return [
@@ -105,7 +108,7 @@ class Decision:
             except OutOfTime:
                 self.is_out_of_time = True
             search.coarse()  # Even for a proved model: a counterexample outranks a proof.
-            if not self.open.any():
+            if not self.unproved.any():
                 self._search_for_rounding()
             for number in range(math.ceil(self.budget * _ROUNDS_A_SECOND)):
                 if self.is_pending:
@@ -133,10 +136,14 @@ class Decision:
 
     def _prove(self, provers: list[Prover]) -> None:
         for prover in provers:
-            if self.problem and self.is_pending and (attempt := prover(self.problem, self.open)):
+            if (
+                self.problem
+                and self.is_pending
+                and (attempt := prover(self.problem, self.unproved))
+            ):
                 self.attempts.append(attempt)
                 self.tried[getattr(prover, "func", prover)] = attempt.tried
-                self.open = self.open & ~attempt.proved
+                self.unproved = self.unproved & ~attempt.proved
 
     def _search_for_rounding(self) -> None:
         """A proof says nothing of rounding, so where that is large the search goes on."""
@@ -146,6 +153,13 @@ class Decision:
         scores = probe(search.sample)
         errors = (scores - exact).abs()
         self.rounding = float((errors.amax(0) / search.tolerance.spread).nan_to_num(0, 0).max())
+        for number, inequality in enumerate(search.inequalities):
+            error, move = (
+                float(errors[:, inequality.score].max()),
+                search.evidence.moves.get(number),
+            )
+            if move and error > _LARGE_FOR_A_FEATURE * move:
+                self.drowned[number] = error / move
         is_noisy = any(
             (errors[:, score] > search.tolerance.noise(score, scores[:, score])).any()
             for score in range(scores.shape[1])

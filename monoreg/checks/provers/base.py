@@ -39,7 +39,7 @@ class Problem:
     def covered(self, targets: Targets) -> Tensor:
         """For each input, whether a proof on `box(targets)` holds for all its values."""
         box, clip = self.box(targets), self.clipping
-        inside = ((box.low <= clip.low) & (clip.high <= box.high))[0].cpu()
+        inside = ((box.low <= clip.low) & (clip.high <= box.high))[0]
         return inside if targets.allows_clipping else torch.zeros_like(inside)
 
 
@@ -63,5 +63,5 @@ class Attempt:
 
 
 class Prover(Protocol):
-    def __call__(self, problem: Problem, open: Tensor) -> Attempt | None:
-        """Tries the claims that `open` marks. None if the method does not apply."""
+    def __call__(self, problem: Problem, unproved: Tensor) -> Attempt | None:
+        """Tries the claims that `unproved` marks. None if the method does not apply."""

@@ -10,134 +10,170 @@ from torch import Tensor
 
 from monoreg.checks.provers.base import Attempt, Problem
 from monoreg.checks.search.monotone import OutOfTime
+from monoreg.checks.wording import counted
 from monoreg.graph.bounds.gradients import gradient_bounds
 from monoreg.graph.bounds.linear import linear_bounds
 from monoreg.graph.bounds.tangents import mixed_slopes, tangent_bounds
 from monoreg.graph.bounds.targets import Targets
-from monoreg.graph.bounds.values import Bounds, value_bounds
+from monoreg.graph.bounds.values import NodeBounds, value_bounds
 from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.nodes import Clamp, Elementwise, Graph, Leaky, Linear, Node
 
-_MOST_NUMBERS = 1 << 22  # In one batch's coefficients or tangents, over all nodes.
+_MOST_NUMBERS = 1 << 22  # In one batch's coefficients or tangents, over all nodes: 32 MB.
+_MOST_BOXES = 1024  # A larger batch is no quicker for each box.
+# A splitter always gets this share of its work. It gets more only as far as it has proved that
+# share of the box, so a hopeless net costs little.
+_FREE_SHARE_OF_WORK = 1 / 8
+_MOST_TARGETS_SEARCHED = 16
 
 
 class _Parts(NamedTuple):
-    """Boxes, the targets that are open in each, and the share of the whole box that each is."""
+    """Boxes, the targets that are unproved in each, and the share of the whole box that each is."""
 
     low: Tensor
     high: Tensor
-    open: Tensor
+    unproved: Tensor
     volume: Tensor
 
 
-def by_bounds(problem: Problem, open: Tensor, work_a_second: float) -> Attempt | None:
+def by_bounds(problem: Problem, unproved: Tensor, work_a_second: float) -> Attempt | None:
     """Splits until the work is spent, or until the share proved shows that it will be."""
-    groups = Targets.groups(problem.search.claims, open)
+    groups = Targets.groups(problem.search.claims, unproved)
     if not groups:
         return None
-    proved, shares = torch.zeros_like(open), torch.zeros(len(open), dtype=torch.float64)
-    count, covered = 0, torch.ones(problem.graph.input.width, dtype=torch.bool)
+    proved, shares = torch.zeros_like(unproved), torch.zeros(len(unproved), dtype=torch.float64)
+    boxes, covered = 0, torch.ones(problem.graph.input.width, dtype=torch.bool)
+    # A leaf's guarantee is the same on every box, so splitting would gain nothing.
     work = problem.budget * work_a_second / len(groups) if problem.graph.leaf is None else 0
     for targets in groups:
         splitter = _Splitter(problem, targets)
         with suppress(OutOfTime):
             splitter.run(work)
-        proved[targets.number], shares[targets.number] = splitter.proved(), splitter.shares.cpu()
-        count, covered = count + splitter.count, covered & splitter.covered()
+        proved[targets.number], shares[targets.number] = splitter.proved(), splitter.shares
+        boxes, covered = boxes + splitter.boxes_bounded, covered & splitter.covered()
     width = len(problem.search.claims.domain)
-    tried = f"bounds on the slopes over {count:,} part{'s' * (count != 1)} of the box"
-    reach = bool(covered[:width].all()), bool(covered[width:].all())
-    return Attempt("bounds", tried, proved, *reach, shares=shares)
+    return Attempt(
+        "bounds",
+        f"bounds on the slopes over {counted(boxes, 'part')} of the box",
+        proved,
+        everywhere=bool(covered[:width].all()),
+        any_arguments=bool(covered[width:].all()),
+        shares=shares,
+    )
 
 
 class _Splitter:
-    """Branch and bound on the inputs, breadth first."""
+    """Branch and bound on the inputs, breadth first.
+
+    Attributes:
+        shares: for each target, the share of the box on which it is proved so far.
+        waiting: batches of the boxes in which some target is not.
+    """
 
     def __init__(self, problem: Problem, targets: Targets) -> None:
         self.problem, self.graph, self.targets = problem, problem.graph, targets
-        self.box, self.count = problem.box(targets), 0
+        self.box, self.boxes_bounded = problem.box(targets), 0
         self.shares = self.box.low.new_zeros(len(targets))
-        self.waiting = deque([_Parts(*self.box, self.shares[None] == 0, self.shares.new_ones(1))])
+        all_unproved = torch.ones(1, len(targets), dtype=torch.bool)
+        self.waiting = deque([_Parts(*self.box, all_unproved, self.shares.new_ones(1))])
         self._levels = cache(self._find_levels)
         self.split_at_levels = torch.zeros(self.graph.input.width, dtype=torch.bool)
-        units = sum(node.width for node in self.graph.nodes)
-        self.copies = self.graph.input.width + 4 * len(targets) + 4 * self.graph.scores.width
-        self.is_linear = self.graph.leaf is None and self.copies * units <= 8 * _MOST_NUMBERS
-        if not self.is_linear:
-            self.copies = 4 * self.graph.scores.width
-        self.batch = max(1, min(1024, _MOST_NUMBERS // (self.copies * units)))
-        layers = [node for node in self.graph.nodes if isinstance(node, Linear)]
+        self._estimate_costs()
+
+    def _estimate_costs(self) -> None:
+        """Chooses between linear bounds and plain intervals, and sizes a batch of boxes."""
+        graph = self.graph
+        units = sum(node.width for node in graph.nodes)
+        # For each unit: four tensors for each gradient and tangent, and a coefficient an input.
+        for_intervals = 4 * graph.scores.width
+        for_linear = for_intervals + 4 * len(self.targets) + graph.input.width
+        self.is_linear = graph.leaf is None and for_linear * units <= 8 * _MOST_NUMBERS
+        copies = for_linear if self.is_linear else for_intervals
+        self.batch = max(1, min(_MOST_BOXES, _MOST_NUMBERS // (copies * units)))
+        layers = [node for node in graph.nodes if isinstance(node, Linear)]
         products = sum(node.width * node.weight.shape[1] for node in layers)
-        self.cost = self.copies * (products / 4 + 10 * units) + 5000
+        # Matrix products are far quicker for each number than the steps on each unit.
+        self.cost_of_a_box = copies * (products / 4 + 10 * units) + 5000
 
     def run(self, work: float) -> None:
-        search, limit = self.problem.search, work / self.cost
+        search, most_boxes = self.problem.search, work / self.cost_of_a_box
         while self.waiting and not search.counterexamples:
-            if self.count > limit * max(1 / 8, float(self.shares.min())):
+            earned = max(_FREE_SHARE_OF_WORK, float(self.shares.min()))
+            if self.boxes_bounded > earned * most_boxes:
                 break
-            if self.count:
+            if self.boxes_bounded:
                 search.check_time()
-            low, high, open, volume = self.waiting[0]
-            met, priority = self._bound(Interval(low, high), open)
-            self.count += len(low)
-            self.shares += volume @ (open & met).double()
-            open = open & ~met
-            left = open.any(1)
-            parts = _Parts(low[left], high[left], open[left], volume[left])
+            low, high, unproved, volume = self.waiting[0]
+            met, priority = self._bound(Interval(low, high), unproved)
+            self.boxes_bounded += len(low)
+            self.shares += volume @ (unproved & met).double()
+            unproved = unproved & ~met
+            left = unproved.any(1)
+            parts = _Parts(low[left], high[left], unproved[left], volume[left])
             self._replace_first(self._halves(parts, priority[left]))
             self._search(parts)
 
     def proved(self) -> Tensor:
-        open = [parts.open.any(0) for parts in self.waiting]
-        return ~torch.stack([self.shares < 0, *open]).any(0).cpu()
+        proved = torch.ones(len(self.targets), dtype=torch.bool)
+        for parts in self.waiting:
+            proved &= ~parts.unproved.any(0)
+        return proved
 
     def covered(self) -> Tensor:
         """For each input, whether the proofs hold for all its values."""
         covered = self.problem.covered(self.targets) & ~self.split_at_levels
         width, proved = len(self.targets.domain), self.proved()
-        if proved.any() and not covered[width:].all():
+        if proved.any() and not covered[width:].all():  # Try once for any further arguments.
             low, high = self.box.map(Tensor.clone)
             low[:, width:], high[:, width:] = -torch.inf, torch.inf
-            met = self._bound(Interval(low, high), proved[None].to(low.device))[0]
+            met = self._bound(Interval(low, high), proved[None])[0]
             covered[width:] |= bool(met[0, proved].all())
         return covered
 
-    def _bound(self, boxes: Interval, open: Tensor) -> tuple[Tensor, Tensor]:
-        """The (boxes, targets) that are met, and how much it would help to halve each input."""
+    def _bound(self, boxes: Interval, unproved: Tensor) -> tuple[Tensor, Tensor]:
+        """The (boxes, targets) that are met, and how much it would help to halve each input.
+
+        Reverse mode serves all targets at once. Those that it leaves get forward mode, and then
+        the two combined.
+        """
         graph, targets = self.graph, self.targets
-        values, coefficients = (
-            linear_bounds(graph, boxes)
-            if self.is_linear
-            else (value_bounds(graph, boxes, SLACK), {})
-        )
+        if self.is_linear:
+            values, coefficients = linear_bounds(graph, boxes)
+        else:
+            values, coefficients = value_bounds(graph, boxes, SLACK), {}
         gradients = gradient_bounds(graph, values, SLACK)
         met = targets.are_met(targets.lowest(gradients[graph.input]))
-        sides = ((boxes.high - boxes.low) / (self.box.high - self.box.low)).nan_to_num(0, 0, 0)
-        moves = gradients[graph.input].size().sum(1) * (boxes.high - boxes.low)
-        priority = _shares(moves.where(moves.isfinite().all(1, keepdim=True), sides * (moves != 0)))
-        priority = priority + 1e-3 * sides
-        some = (open & ~met).any(0).nonzero()[:, 0].cpu()
+        priority = self._priority_by_gradient(boxes, gradients[graph.input])
+        left = (unproved & ~met).any(0).nonzero()[:, 0]
         # Only forward mode sees a leaf's dominance and its limits on slopes.
         needs_tangents = targets.columns.shape[1] == 2 or bool(targets.bound.any())
-        if not len(some) or not (self.is_linear or needs_tangents):
+        if not len(left) or not (self.is_linear or needs_tangents):
             return met, priority
-        targets, defined = targets[some], ~gradients[graph.input].low[:, :1, 0].isnan()
+        targets, is_defined = targets[left], ~gradients[graph.input].low[:, :1, 0].isnan()
         directions = targets.directions(boxes.low)
         forward = tangent_bounds(graph, values, directions)[graph.scores]
-        met[:, some] |= defined & targets.are_met(targets.along(forward))
-        if self.is_linear:
-            lowest, effects = mixed_slopes(graph, values, gradients, directions, targets.score)
-            met[:, some] |= defined & targets.are_met(lowest)
-            effects = {
-                n: (effect * (open & ~met)[:, some, None]).sum(1) for n, effect in effects.items()
-            }
-            causes = _causes(graph, values, effects, coefficients)
-            priority = (1.05 - causes.sum(1, keepdim=True)) * priority + causes
-        return met, priority
+        met[:, left] |= is_defined & targets.are_met(targets.along(forward))
+        if not self.is_linear:
+            return met, priority
+        lowest, effects = mixed_slopes(graph, values, gradients, directions, targets.score)
+        met[:, left] |= is_defined & targets.are_met(lowest)
+        still_unproved = (unproved & ~met)[:, left, None]
+        effects = {node: (effect * still_unproved).sum(1) for node, effect in effects.items()}
+        causes = _causes(graph, values, effects, coefficients)
+        # What the causes leave unexplained, and a little more, goes by the gradient.
+        return met, (1.05 - causes.sum(1, keepdim=True)) * priority + causes
+
+    def _priority_by_gradient(self, boxes: Interval, gradients: Interval) -> Tensor:
+        """Each input's share in how far the scores can move. A long side breaks a tie."""
+        lengths = boxes.high - boxes.low
+        sides = (lengths / (self.box.high - self.box.low)).nan_to_num(0, 0, 0)
+        moves = gradients.size().sum(1) * lengths
+        is_bounded = moves.isfinite().all(1, keepdim=True)
+        return _shares(moves.where(is_bounded, sides * (moves != 0))) + 1e-3 * sides
 
     def _halves(self, parts: _Parts, priority: Tensor) -> _Parts:
         """Cuts each box in two. A discrete input that is no target is cut between two levels."""
-        low, high, open, volume = parts
+        low, high, unproved, volume = parts
         column = priority.argmax(1, keepdim=True)
         start, end = low.gather(1, column)[:, 0], high.gather(1, column)[:, 0]
         below, above, share = (start + end) / 2, (start + end) / 2, torch.full_like(start, 0.5)
@@ -153,7 +189,7 @@ class _Splitter:
         return _Parts(
             torch.cat([low, low.scatter(1, column, above[:, None])]),
             torch.cat([high.scatter(1, column, below[:, None]), high]),
-            open.repeat(2, 1),
+            unproved.repeat(2, 1),
             torch.cat([volume * share, volume * (1 - share)]),
         )
 
@@ -180,16 +216,18 @@ class _Splitter:
         """Hands the search a segment through each box in which a slope along one input is open."""
         if self.targets.columns.shape[1] > 1:
             return
-        for place in parts.open.any(0).nonzero()[:16, 0].tolist():
-            open, column = parts.open[:, place], int(self.targets.columns[place, 0])
-            low, high = (side[open, : len(self.targets.domain)] for side in (parts.low, parts.high))
+        for place in parts.unproved.any(0).nonzero()[:_MOST_TARGETS_SEARCHED, 0].tolist():
+            unproved, column = parts.unproved[:, place], int(self.targets.columns[place, 0])
+            low, high = (
+                side[unproved, : len(self.targets.domain)] for side in (parts.low, parts.high)
+            )
             pairs = ((low + high) / 2)[:, None].repeat(1, 2, 1)
             pairs[:, 0, column], pairs[:, 1, column] = low[:, column], high[:, column]
             self.problem.search.check(int(self.targets.number[place]), pairs)
 
 
 def _causes(
-    graph: Graph, values: Bounds, effects: dict[Node, Tensor], coefficients: dict[Node, Tensor]
+    graph: Graph, values: NodeBounds, effects: dict[Node, Tensor], coefficients: dict[Node, Tensor]
 ) -> Tensor:
     """The share of all effects that each input causes by moving the source of an activation."""
     causes = torch.zeros_like(values[graph.input].low)

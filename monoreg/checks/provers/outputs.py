@@ -25,17 +25,17 @@ def holds_for_any_input(graph: Graph, limit: OutputBound) -> bool:
     return bool(_is_met(limit, exact_value_bounds(graph, box)[graph.scores]))
 
 
-def by_values(problem: Problem, open: Tensor, work_a_second: float) -> Attempt | None:
+def by_values(problem: Problem, unproved: Tensor, work_a_second: float) -> Attempt | None:
     """Halves the box where the bounds fall short, until the work is spent."""
     claims = problem.search.claims
     limits = {
         number: inequality
         for number, inequality in enumerate(claims.every)
-        if open[number] and isinstance(inequality, OutputBound)
+        if unproved[number] and isinstance(inequality, OutputBound)
     }
     if not limits:
         return None
-    graph, proved = problem.graph, torch.zeros_like(open)
+    graph, proved = problem.graph, torch.zeros_like(unproved)
     cost = 10 * graph.input.width * sum(node.width for node in graph.nodes) + 5000
     most_boxes = problem.budget * work_a_second / (cost * len(limits))
     for number, limit in limits.items():

@@ -1,8 +1,8 @@
 """A piecewise linear graph as a mixed-integer program.
 
 Each kink that the box can reach gets a binary switch. A unit's value and its slope along one
-direction pass through the same switches. Both are kept as forms: (1 + variables, units) matrices
-whose first row is the constant term.
+direction pass through the same switches. Both are kept as affine forms in the program's
+variables: (1 + variables, units) matrices whose first row is the constant term.
 """
 
 from typing import NamedTuple
@@ -13,11 +13,11 @@ from torch import Tensor
 
 from monoreg.graph import nodes
 from monoreg.graph.bounds.linear import LINEAR, linear_part
-from monoreg.graph.bounds.values import Bounds
+from monoreg.graph.bounds.values import NodeBounds
 from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.nodes import Graph, Node
 
-MOST_VARIABLES = 1024
+MOST_VARIABLES = 1024  # Each form is dense, with a row for each.
 
 
 class NotEncodable(Exception):
@@ -48,7 +48,9 @@ class Program:
         steps: for each input, how many equal steps join its levels, or 0 if it is continuous.
     """
 
-    def __init__(self, graph: Graph, values: Bounds, tangents: Bounds, steps: Tensor) -> None:
+    def __init__(
+        self, graph: Graph, values: NodeBounds, tangents: NodeBounds, steps: Tensor
+    ) -> None:
         self.low, self.high, self.is_integer = [1.0], [1.0], [False]
         self.rows: list[Tensor] = []
         self.kinks: list[Kinks] = []
@@ -132,11 +134,13 @@ class Program:
             + self.form(self.variables(0 * ends, ends, steps > 0)) * (high - low) / ends
         )
 
-    def _encode(self, node: Node, given: list[Units], values: Bounds, tangents: Bounds) -> Units:
+    def _encode(
+        self, node: Node, given: list[Units], values: NodeBounds, tangents: NodeBounds
+    ) -> Units:
         x, bounds, tangent = given[0], values[node.sources[0]], tangents[node.sources[0]]
 
         def relu(kink: Tensor) -> Units:
-            kink = kink.cpu().double()
+            kink = kink.double()
             finite = kink.nan_to_num(0, 0, 0)
             shifted = Interval(*(side - kink for side in bounds))
             return self._relu(Units(x.value - self.one * finite, x.slope), shifted, tangent)

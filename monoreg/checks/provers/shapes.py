@@ -9,7 +9,7 @@ from monoreg.graph.bounds.boxes import whole_box
 from monoreg.graph.bounds.curvature import moving_input, second_derivative
 from monoreg.graph.bounds.gradients import gradient_bounds
 from monoreg.graph.bounds.tangents import inside_box, tangent_bounds
-from monoreg.graph.bounds.values import Bounds, value_bounds
+from monoreg.graph.bounds.values import NodeBounds, value_bounds
 from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.nodes import Graph, Node
 from monoreg.spec.domain import Domain
@@ -18,11 +18,11 @@ from monoreg.spec.inequalities import Complements, Convex, Inequality, Valley
 _TURNS = {"valley": 1, "convex": 1, "peak": -1, "concave": -1}
 
 
-def by_curvature(problem: Problem, open: Tensor) -> Attempt | None:
+def by_curvature(problem: Problem, unproved: Tensor) -> Attempt | None:
     claims, graph = problem.search.claims, problem.graph
-    proved, bounds = torch.zeros_like(open), dict[Domain, tuple[Bounds, Bounds]]()
+    proved, bounds = torch.zeros_like(unproved), dict[Domain, tuple[NodeBounds, NodeBounds]]()
     for number, each in enumerate(claims.inequalities, len(claims)):
-        if open[number] and isinstance(each, Convex | Complements | Valley):
+        if unproved[number] and isinstance(each, Convex | Complements | Valley):
             problem.search.check_time()
             if each.domain not in bounds:
                 box = whole_box(graph, each.domain, problem.search.probe, rounded=True)
@@ -32,7 +32,9 @@ def by_curvature(problem: Problem, open: Tensor) -> Attempt | None:
     return Attempt("bounds", "the signs of the second derivatives", proved) if bounds else None
 
 
-def has_shape(problem: Problem, values: Bounds, gradients: Bounds, shape: Inequality) -> bool:
+def has_shape(
+    problem: Problem, values: NodeBounds, gradients: NodeBounds, shape: Inequality
+) -> bool:
     """Whether the bounds of one box prove an inequality that is no bound on a slope."""
     if not isinstance(shape, Convex | Complements | Valley):
         return False
@@ -61,7 +63,7 @@ def has_shape(problem: Problem, values: Bounds, gradients: Bounds, shape: Inequa
     return False
 
 
-def _turn(node: Node, unit: int, values: Bounds, tangents: Bounds) -> int:
+def _turn(node: Node, unit: int, values: NodeBounds, tangents: NodeBounds) -> int:
     """+1 if the unit falls and then rises along the direction, -1 for the reverse, or else 0."""
     source, turn = node.sources[0], 0
     match node:
@@ -77,13 +79,13 @@ def _turn(node: Node, unit: int, values: Bounds, tangents: Bounds) -> int:
     return turn if turn and _has_one_sign(tangents[source])[0, unit] else 0
 
 
-def _tangents(graph: Graph, values: Bounds, column: int, cut: Node | None = None) -> Bounds:
+def _tangents(graph: Graph, values: NodeBounds, column: int, cut: Node | None = None) -> NodeBounds:
     direction = torch.zeros_like(values[graph.input].low)
     direction[0, column] = 1
     return _row(tangent_bounds(graph, values, direction, cut), 0)
 
 
-def _row(bounds: Bounds, row: int) -> Bounds:
+def _row(bounds: NodeBounds, row: int) -> NodeBounds:
     return {node: each.map(lambda side: side[:, row]) for node, each in bounds.items()}
 
 

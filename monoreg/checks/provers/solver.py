@@ -16,49 +16,60 @@ from monoreg.checks.findings import Cause, Obstacle
 from monoreg.checks.provers.base import Attempt, Problem
 from monoreg.checks.provers.program import MOST_VARIABLES, NotEncodable, Program
 from monoreg.checks.search.monotone import OutOfTime
+from monoreg.checks.wording import counted
 from monoreg.graph import nodes
 from monoreg.graph.bounds.gradients import local_slopes
 from monoreg.graph.bounds.linear import linear_bounds
 from monoreg.graph.bounds.tangents import tangent_bounds
 from monoreg.graph.bounds.targets import Targets
-from monoreg.graph.bounds.values import Bounds
+from monoreg.graph.bounds.values import NodeBounds
 from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.nodes import Graph
 
 _MARGIN = 1e-5  # Of the slope's largest term. Ten times the solver's own tolerances.
-_MOST_UNITS = 8192
-_MOST_PATTERNS = 64
+_MOST_UNITS = 8192  # Each is a dense column of the program while that is built.
+_MOST_PATTERNS = 64  # To rule out one by one. A net that needs more is flat in many places.
 
 
-def by_solver(problem: Problem, open: Tensor, time_share: float) -> Attempt | None:
+def by_solver(problem: Problem, unproved: Tensor, time_share: float) -> Attempt | None:
     """Takes at most `time_share` of the time that is left."""
     graph, search, now = problem.graph, problem.search, time.monotonic()
-    small = graph.input.width < MOST_VARIABLES and sum(n.width for n in graph.nodes) <= _MOST_UNITS
-    if graph.leaf is not None or not small:
+    units = sum(node.width for node in graph.nodes)
+    if graph.leaf is not None or graph.input.width >= MOST_VARIABLES or units > _MOST_UNITS:
         return None
     deadline = now + time_share * (search.deadline - now)
-    proved, obstacles, most = torch.zeros_like(open), dict[Obstacle | None, None](), 0
-    for targets in (groups := Targets.groups(search.claims, open)):
+    # Twice the budget allows ten more switches, as the time to solve grows exponentially.
+    most_switches = 32 + 10 * math.log2(1 + problem.budget)
+    proved, groups = torch.zeros_like(unproved), Targets.groups(search.claims, unproved)
+    first_obstacle, largest_program = None, 0
+    for targets in groups:
         values = linear_bounds(graph, problem.box(targets))[0]
-        for target in (targets[k : k + 1] for k in range(len(targets))):
+        for place in range(len(targets)):
             if search.counterexamples or time.monotonic() >= deadline:
                 break
+            target = targets[place : place + 1]
             with suppress(NotEncodable, OutOfTime):
                 program, slope = _encode(problem, target, values)
-                if len(program.switches) <= 32 + 10 * math.log2(1 + problem.budget):
-                    most = max(most, len(program.switches), 1)
+                if len(program.switches) <= most_switches:
+                    largest_program = max(largest_program, len(program.switches), 1)
                     obstacle = _decide(problem, target, program, slope, deadline)
-                    proved[target.number], obstacles[obstacle] = not obstacle, None
-    if not most:
+                    proved[target.number] = obstacle is None
+                    first_obstacle = first_obstacle or obstacle
+    if not largest_program:
         return None
-    tried = f"a mixed-integer program with {most} binary variable{'s' * (most != 1)}"
-    obstacle, width = next(filter(None, obstacles), None), len(search.claims.domain)
-    covered = torch.stack([problem.covered(targets) for targets in groups])
-    everywhere = bool(covered[:, :width].all()) and not search.claims.domain.discrete
-    return Attempt("solver", tried, proved, everywhere, bool(covered[:, width:].all()), obstacle)
+    domain = search.claims.domain
+    covered = torch.stack([problem.covered(targets) for targets in groups]).all(0)
+    return Attempt(
+        "solver",
+        f"a mixed-integer program with {counted(largest_program, 'binary variable')}",
+        proved,
+        everywhere=bool(covered[: len(domain)].all()) and not domain.discrete,
+        any_arguments=bool(covered[len(domain) :].all()),
+        obstacle=first_obstacle,
+    )
 
 
-def _encode(problem: Problem, target: Targets, values: Bounds) -> tuple[Program, Tensor]:
+def _encode(problem: Problem, target: Targets, values: NodeBounds) -> tuple[Program, Tensor]:
     """The program, and the (1 + variables, 1) form that must not be below 0."""
     graph, unit, sign = problem.graph, int(target.score), 1
     if target.bound == 0:
@@ -77,7 +88,7 @@ def _encode(problem: Problem, target: Targets, values: Bounds) -> tuple[Program,
     return program, sign * program.scores.slope[:, unit, None] - program.one * target.bound
 
 
-def _without_link(graph: Graph, values: Bounds, unit: int) -> tuple[Graph, int, int]:
+def _without_link(graph: Graph, values: NodeBounds, unit: int) -> tuple[Graph, int, int]:
     """The graph up to its last monotone steps, such as a sigmoid; the unit; and their sign."""
     node, sign = graph.scores, 1
     while True:

@@ -12,30 +12,30 @@ from monoreg.graph.bounds.boxes import any_input
 from monoreg.graph.bounds.gradients import gradient_bounds
 from monoreg.graph.bounds.tangents import tangent_bounds, tangent_rule
 from monoreg.graph.bounds.targets import Targets
-from monoreg.graph.bounds.values import Bounds, value_bounds
+from monoreg.graph.bounds.values import NodeBounds, value_bounds
 from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.nodes import Graph
 from monoreg.spec.claims import Claims
 from monoreg.spec.inequalities import OutputBound
 
 
-def by_structure(problem: Problem, open: Tensor) -> Attempt:
+def by_structure(problem: Problem, unproved: Tensor) -> Attempt:
     claims, graph = problem.search.claims, problem.graph
     values = value_bounds(graph, any_input(graph), SLACK, signs=True)
     gradients = gradient_bounds(graph, values, SLACK, signs=True)
     at_input = gradients[graph.input].signs()
-    proved = torch.zeros_like(open)
-    for targets in Targets.groups(claims, open):
+    proved = torch.zeros_like(unproved)
+    for targets in Targets.groups(claims, unproved):
         proved[targets.number] = targets.are_met(targets.lowest(at_input))[0]
         if graph.leaf is not None and targets.bound.any():  # It may guarantee limits on slopes.
             tangents = tangent_bounds(graph, values, targets.directions(values[graph.input].low))
             proved[targets.number] |= targets.are_met(targets.along(tangents[graph.scores]))[0]
     for number, inequality in enumerate(claims.inequalities, len(claims)):
-        if open[number] and isinstance(inequality, OutputBound):
+        if unproved[number] and isinstance(inequality, OutputBound):
             proved[number] = holds_for_any_input(graph, inequality)
-        elif open[number] and not proved[number]:
+        elif unproved[number] and not proved[number]:
             proved[number] = has_shape(problem, values, gradients, inequality)
-    unproved_columns = claims.column[(open & ~proved)[: len(claims)]].tolist()
+    unproved_columns = claims.column[(unproved & ~proved)[: len(claims)]].tolist()
     obstacle = None
     if unproved_columns:
         layers = listed(_reversing_layers(graph, values, unproved_columns[0]), most=3)
@@ -64,7 +64,7 @@ def _constant_columns_hold(claims: Claims, gradients: Interval) -> bool:
     return True
 
 
-def _reversing_layers(graph: Graph, values: Bounds, column: int) -> list[str]:
+def _reversing_layers(graph: Graph, values: NodeBounds, column: int) -> list[str]:
     """Those that could move both ways even if all that moves in their sources were to rise."""
     direction = torch.zeros_like(values[graph.input].low)
     direction[0, column] = 1

@@ -25,8 +25,8 @@ class Evidence:
             can run. Worst first.
         rounding: those that hold in the model's own dtype, but not in float64.
         from_data: a confirmed counterexample that starts from one of the user's rows.
-        has_moved: whether the output moved along the inequality's features, beyond rounding. It
-            has no entry for one that was never tried.
+        moves: the largest move of the output along the inequality's features, or 0 if rounding
+            explains them all. It has no entry for an inequality that was never tried.
     """
 
     def __init__(self, probe: Probe, tolerance: Tolerance) -> None:
@@ -34,7 +34,7 @@ class Evidence:
         self.confirmed: list[list[Counterexample]] = [[] for _ in self.inequalities]
         self.rounding: list[list[Counterexample]] = [[] for _ in self.inequalities]
         self.from_data: dict[int, Counterexample] = {}
-        self.has_moved: dict[int, bool] = {}
+        self.moves: dict[int, float] = {}
 
     def least_to_keep(self, number: int) -> float:
         """The size that a violation must exceed to displace one that is kept."""
@@ -43,9 +43,10 @@ class Evidence:
 
     def note_moves(self, number: int, outputs: Tensor) -> None:
         """Takes in the (rows, values) outputs of some rows along the inequality's features."""
-        if not self.has_moved.get(number):
-            noise = self.tolerance.rounding_of(self.inequalities[number].score, outputs[:, :1])
-            self.has_moved[number] = bool(((outputs - outputs[:, :1]).abs() > noise).any())
+        noise = self.tolerance.rounding_of(self.inequalities[number].score, outputs[:, :1])
+        moves = (outputs - outputs[:, :1]).abs()
+        largest = float(moves.where(moves > noise, 0).max())
+        self.moves[number] = max(largest, self.moves.get(number, 0.0))
 
     def confirm(self, number: int, points: Tensor, row: int | None = None) -> None:
         """Keeps (n_points, columns) points if the model violates the inequality on them.

@@ -12,7 +12,15 @@ from monoreg.checks.rounding import Tolerance
 from monoreg.checks.search.counterexample import Counterexample
 from monoreg.checks.search.evidence import KEPT, Evidence, worst_first
 from monoreg.checks.search.starts import Starts
-from monoreg.checks.search.sweeps import Sweep, can_sweep, chunk_size, grid, quantiles, sweep, zoom
+from monoreg.checks.search.sweeps import (
+    FeatureSweep,
+    can_sweep,
+    chunk_size,
+    grid,
+    quantiles,
+    sweep,
+    zoom,
+)
 from monoreg.probing.differences import Differences, descend, differences, local_slopes
 from monoreg.probing.failures import is_autograd_failure
 from monoreg.probing.probe import Probe
@@ -216,7 +224,7 @@ class Search:
             inner[1::2] = quantiles(inequality, data, shares.clamp(max=1))
         return values
 
-    def _keep_swept(self, number: int, swept: Sweep) -> None:
+    def _keep_swept(self, number: int, swept: FeatureSweep) -> None:
         inequality = self.inequalities[number]
         slack, places = inequality.worst_along(swept.values, swept.outputs)
         points = swept.points_at(inequality.columns[0], places)

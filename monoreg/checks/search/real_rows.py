@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from monoreg.checks.search.monotone import OutOfTime, Search
-from monoreg.checks.search.sweeps import Sweep, can_sweep, grid, quantiles, sweep
+from monoreg.checks.search.sweeps import FeatureSweep, can_sweep, grid, quantiles, sweep
 from monoreg.probing.differences import differences
 from monoreg.spec.inequalities import Inequality
 
@@ -83,7 +83,9 @@ def _along_one_feature(
     return [(slack, swept.points_at(column, places), swept.outputs) for slack, places in worst]
 
 
-def _worst_from(inequality: Inequality, swept: Sweep, start: Tensor) -> tuple[Tensor, Tensor]:
+def _worst_from(
+    inequality: Inequality, swept: FeatureSweep, start: Tensor
+) -> tuple[Tensor, Tensor]:
     """The least slack of each sweep among the pairs that begin at `start`, and their places."""
     values, outputs = swept.values.double(), swept.outputs.double()
     steps = values - values.gather(1, start[:, None])

@@ -5,7 +5,9 @@ from torch import Tensor
 
 from monoreg.probing.probe import Probe
 
-_CORNERS, _COUNTED_UP_TO = 4096, 16
+_CORNERS = 4096  # For each round.
+_COUNTED_UP_TO = 16  # Inputs. Sixteen rounds then visit every corner.
+_MOST_UNITS = 512  # Of the first layers, whose extreme corners are tried.
 
 
 class Starts:
@@ -51,12 +53,12 @@ class Starts:
         """The two extreme corners, and those that drive a unit of a first layer furthest."""
         width = len(self.probe.domain)
         matrices = [
-            tensor.reshape(-1, width)[:512].to(self.like)
+            tensor.reshape(-1, width)[:_MOST_UNITS].to(self.like)
             for tensor in (*self.probe.parameters, *self.probe.buffers)
             if tensor.layout == torch.strided and not tensor.is_nested
             if tensor.is_floating_point() and tensor.shape[-1:] == (width,)
         ]
-        signs = torch.cat([self.like.new_ones(1, width), *matrices])[:512]
+        signs = torch.cat([self.like.new_ones(1, width), *matrices])[:_MOST_UNITS]
         return self._corners_at(torch.cat([signs > 0, signs < 0]))
 
     def _corners_at(self, upper: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ _ZOOM_VALUES = 9  # Each zoom is eight times as fine as the last.
 _VALUES_ACROSS = 5  # Enough to tell the size of a feature's effect.
 
 
-class Sweep(NamedTuple):
+class FeatureSweep(NamedTuple):
     """The (rows, size) `outputs` as the column of an inequality takes ascending `values`."""
 
     rows: Tensor
@@ -37,7 +37,7 @@ def can_sweep(inequality: Inequality) -> bool:
 
 def sweep(
     probe: Probe, inequality: Inequality, rows: Tensor, values: Tensor, score: Score
-) -> Sweep:
+) -> FeatureSweep:
     """Calls `score` on each row with each of its values, as the probe writes them.
 
     A value that this moves out of the inequality's `where` gets an output of NaN.
@@ -53,12 +53,12 @@ def sweep(
         outputs.append(score(points)[:, inequality.score])
         if inequality.shape.where:
             outputs[-1] = outputs[-1].where(inequality.applies(points), torch.nan)
-    return Sweep(rows, torch.cat(written).view(-1, size), torch.cat(outputs).view(-1, size))
+    return FeatureSweep(rows, torch.cat(written).view(-1, size), torch.cat(outputs).view(-1, size))
 
 
 def zoom(
-    probe: Probe, inequality: Inequality, last: Sweep, count: int, score: Score
-) -> Iterator[Sweep]:
+    probe: Probe, inequality: Inequality, last: FeatureSweep, count: int, score: Score
+) -> Iterator[FeatureSweep]:
     """Ever finer sweeps of the `count` steps that rise least, and of those that lag the most."""
     while True:
         row, step = _lowest_steps(inequality.signs[0] * last.outputs, last.values, count)

@@ -12,13 +12,13 @@ from monoreg.graph import nodes
 from monoreg.graph.bounds.gradients import local_slopes
 from monoreg.graph.bounds.linear import LINEAR
 from monoreg.graph.bounds.tangents import inside_box
-from monoreg.graph.bounds.values import Bounds
+from monoreg.graph.bounds.values import NodeBounds
 from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.nodes import Graph, Node
 
 
 def second_derivative(
-    graph: Graph, values: Bounds, gradients: Bounds, first: Bounds, second: Bounds
+    graph: Graph, values: NodeBounds, gradients: NodeBounds, first: NodeBounds, second: NodeBounds
 ) -> Interval:
     """The gradients and tangents are (1, width). Along one direction, `first` is `second`."""
     total = Interval.point(values[graph.input].low.new_zeros(1))
@@ -29,7 +29,7 @@ def second_derivative(
     return total
 
 
-def _own_curvature(node: Node, x: Interval, first: Bounds, second: Bounds) -> Interval:
+def _own_curvature(node: Node, x: Interval, first: NodeBounds, second: NodeBounds) -> Interval:
     """The node's second derivative, if its sources were linear."""
     a, b = (tangents[node.sources[0]].signs() for tangents in (first, second))
     both = Interval.unbounded(a.low, ~a.is_zero(), False) if first is second else a.times(b, 0)

@@ -18,7 +18,7 @@ from monoreg.graph import nodes
 from monoreg.graph.activations import Activation
 from monoreg.graph.bounds.boxes import halves, most_linear_boxes
 from monoreg.graph.bounds.linear import linear_bounds
-from monoreg.graph.bounds.values import Bounds, value_bounds
+from monoreg.graph.bounds.values import NodeBounds, value_bounds
 from monoreg.graph.intervals import Interval
 from monoreg.graph.nodes import Graph, Node
 
@@ -52,7 +52,7 @@ def find_fault(graph: Graph, box: Interval) -> Fault | None:
 class _Checker:
     def __init__(self, graph: Graph, is_unbounded: bool) -> None:
         self.graph, self.is_unbounded, self.used = graph, is_unbounded, _used_units(graph)
-        self.calls = [node for node in graph.nodes if isinstance(node, nodes.Call)]
+        self.calls = [node for node in graph.nodes if isinstance(node, nodes.Untraced)]
 
     def check(
         self, boxes: Interval, use_linear_bounds: bool
@@ -75,8 +75,8 @@ class _Checker:
         return first, is_unsafe, influence
 
     def _bounds(
-        self, boxes: Interval, fixed: Bounds, use_linear_bounds: bool
-    ) -> tuple[Bounds, dict[Node, Tensor]]:
+        self, boxes: Interval, fixed: NodeBounds, use_linear_bounds: bool
+    ) -> tuple[NodeBounds, dict[Node, Tensor]]:
         # With no slack, so that sqrt(1 - x) is defined up to x = 1.
         values = value_bounds(self.graph, boxes, 0, fixed=fixed)
         if not use_linear_bounds:
@@ -84,7 +84,7 @@ class _Checker:
         tighter, coefficients = linear_bounds(self.graph, boxes, fixed)
         return {node: values[node].intersection(tighter[node]) for node in values}, coefficients
 
-    def _problems(self, node: Node, likely: Bounds, possible: Bounds) -> dict[str, Tensor]:
+    def _problems(self, node: Node, likely: NodeBounds, possible: NodeBounds) -> dict[str, Tensor]:
         """For each thing that may go wrong at the node, a (boxes, width) mask of its units."""
         problems = {}
         if isinstance(node, nodes.Elementwise) and node.activation.start > -torch.inf:
@@ -95,17 +95,22 @@ class _Checker:
             if activation.has_pole:
                 is_defined &= _is_defined(activation, likely[source], least)
             problems[_undefined(activation)] = ~is_defined
+        if isinstance(node, nodes.Free) and node.defined_on is not None:
+            (least, most), (low, high) = node.defined_on, possible[node.reads[0]]
+            is_outside = ~((low >= least) & (high <= most)).all(1, keepdim=True)
+            problem = f"gives a function values that may lie outside [{least:g}, {most:g}]"
+            problems[problem] = is_outside.expand(-1, node.width)
         for dtype in sorted(node.dtypes - {torch.bool}, key=str):
             name = str(dtype).removeprefix("torch.")
             problems[f"may overflow {name}"] = self._overflows(node, dtype, likely, possible)
         return problems
 
     def _overflows(
-        self, node: Node, dtype: torch.dtype, likely: Bounds, possible: Bounds
+        self, node: Node, dtype: torch.dtype, likely: NodeBounds, possible: NodeBounds
     ) -> Tensor:
         if not dtype.is_floating_point:
             (low, high), limits = possible[node], torch.iinfo(dtype)
-            if isinstance(node, nodes.Gather | nodes.Call):  # These only pass integers on.
+            if isinstance(node, nodes.Gather | nodes.Untraced):  # These only pass integers on.
                 return torch.zeros_like(low, dtype=torch.bool)
             if dtype == torch.int64 and self.calls:  # Sums of counts and indices stay far below.
                 low, high = likely[node]
@@ -132,7 +137,7 @@ def _undefined(activation: Activation) -> str:
     return f"takes {activation.name} of a value that may be {limit}"
 
 
-def _recorded_range(node: nodes.Call, boxes: int) -> Interval:
+def _recorded_range(node: nodes.Untraced, boxes: int) -> Interval:
     sample = node.sample.double().nan_to_num(0, 0, 0)
     return Interval(sample.amin(0), sample.amax(0)).map(lambda side: side.expand(boxes, -1))
 
@@ -152,7 +157,7 @@ def _used_units(graph: Graph) -> dict[Node, Tensor]:
             read = groups.repeat_interleave(node.weight.shape[1])
         elif isinstance(node, nodes.Maximum):
             read = used[node].repeat_interleave(widths[0] // node.width)
-        elif isinstance(node, nodes.Call):
+        elif isinstance(node, nodes.Untraced):
             read = used[node].any().expand(sum(widths))
         else:
             read = used[node].repeat(len(widths))

@@ -17,7 +17,7 @@ def dependence_rule(node: Node, inputs: list[Tensor]) -> Tensor:
             return x & (node.factor != 0)
         case nodes.Gather():
             return torch.cat(inputs)[node.index]
-        case nodes.Sum() | nodes.Product():
+        case nodes.Add() | nodes.Product():
             return x | inputs[1]
         case nodes.Maximum():
             return node.grouped(x).any(-1)

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from monoreg.graph import nodes
-from monoreg.graph.bounds.values import Bounds, value_rule
+from monoreg.graph.bounds.values import NodeBounds, value_rule
 from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.nodes import Graph, Node
 
 _EXACT_VALUES = (0.0, 0.5, 1.0)  # What the activations that never fall give at 0, if it is simple.
 
 
-def exact_value_bounds(graph: Graph, boxes: Interval) -> Bounds:
+def exact_value_bounds(graph: Graph, boxes: Interval) -> NodeBounds:
     """As `value_bounds` with `SLACK`, and at least as tight."""
     values = {graph.input: boxes}
     for node in graph.nodes[1:]:
@@ -30,7 +30,7 @@ def _exact_sides(node: Node, inputs: list[Interval]) -> Interval:
     match node:
         case nodes.Shift():
             return x.map(lambda side: _exact_sum(side, node.offset.to(side)))
-        case nodes.Sum():
+        case nodes.Add():
             return Interval(*map(_exact_sum, x, inputs[1]))
         case nodes.Scale():
             factor = node.factor.to(x.low)

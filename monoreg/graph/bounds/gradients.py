@@ -6,12 +6,14 @@ They hold for the chord between any two points of a box, so kinks need no specia
 import torch
 
 from monoreg.graph import nodes
-from monoreg.graph.bounds.values import Bounds, row_range, whole_ends
+from monoreg.graph.bounds.values import NodeBounds, row_range, whole_ends
 from monoreg.graph.intervals import Interval
 from monoreg.graph.nodes import Graph, Node
 
 
-def gradient_bounds(graph: Graph, values: Bounds, slack: float, signs: bool = False) -> Bounds:
+def gradient_bounds(
+    graph: Graph, values: NodeBounds, slack: float, signs: bool = False
+) -> NodeBounds:
     """Nothing passes back through a `Free` node. A box whose values hold NaN gives NaN.
 
     With `signs`, only the sign of each bound is kept.
@@ -78,7 +80,7 @@ def gradient_rule(
     match node:
         case nodes.Linear():
             return [gradient.matmul(node.weight.to(gradient.low), slack)]
-        case nodes.Shift() | nodes.Sum():
+        case nodes.Shift() | nodes.Add():
             return [gradient] * len(inputs)
         case nodes.Scale():
             return [gradient.scaled(node.factor.to(gradient.low), slack)]

@@ -9,16 +9,16 @@ from torch import Tensor
 
 from monoreg.graph import nodes
 from monoreg.graph.bounds.gradients import local_slopes
-from monoreg.graph.bounds.values import Bounds, value_rule
+from monoreg.graph.bounds.values import NodeBounds, value_rule
 from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.nodes import Graph, Node
 
-LINEAR = (nodes.Linear, nodes.Shift, nodes.Scale, nodes.Gather, nodes.Sum)
+LINEAR = (nodes.Linear, nodes.Shift, nodes.Scale, nodes.Gather, nodes.Add)
 
 
 def linear_bounds(
-    graph: Graph, boxes: Interval, fixed: Bounds | None = None
-) -> tuple[Bounds, dict[Node, Tensor]]:
+    graph: Graph, boxes: Interval, fixed: NodeBounds | None = None
+) -> tuple[NodeBounds, dict[Node, Tensor]]:
     """Bounds at least as tight as `value_bounds`, and (boxes, features, width) coefficients.
 
     `fixed` gives the bounds of some nodes that are not traced.
@@ -64,7 +64,7 @@ def linear_part(node: Node, inputs: list[Tensor]) -> Tensor:
             return x * node.factor.to(x)
         case nodes.Gather():
             return torch.cat(inputs, -1)[..., node.index]
-        case nodes.Sum():
+        case nodes.Add():
             return x + inputs[1]
     return x
 

@@ -9,14 +9,14 @@ from torch import Tensor
 from monoreg.graph import nodes
 from monoreg.graph.bounds.gradients import local_slopes
 from monoreg.graph.bounds.linear import LINEAR
-from monoreg.graph.bounds.values import Bounds, value_rule
+from monoreg.graph.bounds.values import NodeBounds, value_rule
 from monoreg.graph.intervals import SLACK, Interval, product
 from monoreg.graph.nodes import Graph, Node
 
 
 def tangent_bounds(
-    graph: Graph, values: Bounds, directions: Tensor, cut: Node | None = None
-) -> Bounds:
+    graph: Graph, values: NodeBounds, directions: Tensor, cut: Node | None = None
+) -> NodeBounds:
     """`directions` is (directions, inputs). Paths through the node `cut` are left out."""
     start = directions.expand(len(values[graph.input].low), -1, -1)
     tangents = {graph.input: Interval.point(start)}
@@ -27,7 +27,7 @@ def tangent_bounds(
 
 
 def mixed_slopes(
-    graph: Graph, values: Bounds, gradients: Bounds, directions: Tensor, score: Tensor
+    graph: Graph, values: NodeBounds, gradients: NodeBounds, directions: Tensor, score: Tensor
 ) -> tuple[Tensor, dict[Node, Tensor]]:
     """A lower bound on the slope of each `score` along each direction: (boxes, directions).
 
@@ -57,12 +57,12 @@ def mixed_slopes(
     return slope - (1 + 64 * SLACK) * sum(errors) - SLACK * slope.abs(), effects
 
 
-def tangent_rule(node: Node, tangents: list[Interval], values: Bounds) -> Interval:
+def tangent_rule(node: Node, tangents: list[Interval], values: NodeBounds) -> Interval:
     tangent, inputs = tangents[0], [values[source] for source in node.sources]
     match node:
         case nodes.Shift():
             return tangent
-        case nodes.Linear() | nodes.Scale() | nodes.Gather() | nodes.Sum():
+        case nodes.Linear() | nodes.Scale() | nodes.Gather() | nodes.Add():
             return value_rule(node, tangents, SLACK)
         case nodes.Product():
             a, b = (

@@ -35,8 +35,8 @@ class Targets:
         return cls(claims.domain, number, claims.score, columns, weights, 0 * claims.direction)
 
     @classmethod
-    def groups(cls, claims: Claims, open: Tensor) -> list["Targets"]:
-        """The open targets, grouped by their domain and by `allows_clipping`."""
+    def groups(cls, claims: Claims, unproved: Tensor) -> list["Targets"]:
+        """The unproved targets, grouped by their domain and by `allows_clipping`."""
         rows: dict[tuple[Domain, int, bool], list[tuple]] = {}
         for number, each in enumerate(claims.inequalities, len(claims)):
             weights: tuple[float, ...] = each.signs
@@ -51,7 +51,7 @@ class Targets:
         for (domain, _, _), group in rows.items():
             parts = zip(zip(*group, strict=True), dtypes, strict=True)
             found.append(cls(domain, *(torch.tensor(part, dtype=dtype) for part, dtype in parts)))
-        return [each[open[each.number]] for each in found if open[each.number].any()]
+        return [each[unproved[each.number]] for each in found if unproved[each.number].any()]
 
     def __getitem__(self, which: Tensor | slice) -> "Targets":
         return replace(self, **{f.name: getattr(self, f.name)[which] for f in fields(self)[1:]})

@@ -7,19 +7,23 @@ from monoreg.graph import nodes
 from monoreg.graph.intervals import SLACK, Interval
 from monoreg.graph.nodes import Graph, Node
 
-Bounds = dict[Node, Interval]
+NodeBounds = dict[Node, Interval]
 
 
 def evaluate(node: Node, inputs: list[Tensor]) -> Tensor:
     """The node's value at the recording's points, from those of its sources."""
-    if isinstance(node, nodes.Call):
+    if isinstance(node, nodes.Untraced):
         return node.sample.double()
     return value_rule(node, [Interval.point(x) for x in inputs], 0).low
 
 
 def value_bounds(
-    graph: Graph, boxes: Interval, slack: float, signs: bool = False, fixed: Bounds | None = None
-) -> Bounds:
+    graph: Graph,
+    boxes: Interval,
+    slack: float,
+    signs: bool = False,
+    fixed: NodeBounds | None = None,
+) -> NodeBounds:
     """With `signs`, only the sign of each bound is kept. `fixed` gives those of some nodes."""
     values = {graph.input: boxes, **(fixed or {})}
     for node in graph.nodes[1:]:
@@ -43,7 +47,7 @@ def value_rule(node: Node, inputs: list[Interval], slack: float) -> Interval:
         case nodes.Gather():
             sides = zip(*inputs, strict=True)
             return Interval(*(torch.cat(side, -1)[..., node.index] for side in sides))
-        case nodes.Sum():
+        case nodes.Add():
             return x.plus(inputs[1], slack)
         case nodes.Product():
             return x.times(inputs[1], slack)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from monoreg import torch_private
 from monoreg.graph.bounds.values import evaluate
-from monoreg.graph.nodes import Call, Free, Graph, Node
+from monoreg.graph.nodes import Free, Graph, Node, Untraced
 from monoreg.graph.tracing.batch_size import BatchSizedCalls, Namespace, symbolic_len
 from monoreg.graph.tracing.free import follow
 from monoreg.graph.tracing.leaves import guaranteed_parts, is_leaf
@@ -107,7 +107,7 @@ def capture_for_proof(probe: Probe, points: Tensor) -> Graph:
         # An accelerator may sum in another order at each call.
         if probe.device.type == "cpu" and not are_same(real, probe(points)):
             raise Unsupported("the model changes from one call to the next")
-        if any(isinstance(node, Call) for node in graph.nodes) and mixes_rows(probe, points):
+        if any(isinstance(node, Untraced) for node in graph.nodes) and mixes_rows(probe, points):
             raise MixesRows("the model's output for a row depends on the other rows of its batch")
         _check_scores(graph, probe, points, real)
     return graph

@@ -24,6 +24,12 @@ _RANGES = {
     **dict.fromkeys(("sin", "cos", "normalize"), (-1.0, 1.0)),
     **dict.fromkeys(("norm", "linalg_norm", "linalg_vector_norm", "std", "var"), (0.0, math.inf)),
 }
+_DEFINED_ON = {
+    **dict.fromkeys(("asin", "acos", "atanh", "arcsin", "arccos", "arctanh"), (-1.0, 1.0)),
+    **dict.fromkeys(("acosh", "arccosh"), (1.0, math.inf)),
+    **dict.fromkeys(("logit", "ndtri", "special_logit", "special_ndtri"), (0.0, 1.0)),
+    "erfinv": (-1.0, 1.0),
+}
 # NumPy's names for arguments, which torch accepts too.
 _SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 # Arguments that say how a tensor is stored, and change none of its values.
@@ -88,7 +94,12 @@ def follow(recording: Recording, function: Any, args: Sequence[Any], kwargs: dic
     ends = _RANGES.get(name, _ANY)
     if name in ("__getitem__", "index_select") and args and not isinstance(args[0], Tracer):
         ends = args[0].min().item(), args[0].max().item()
-    return traced_or_free(recording, by_rule, function, args, kwargs, ends)
+    result = traced_or_free(recording, by_rule, function, args, kwargs, ends)
+    is_unary = len(args) + len(kwargs) == 1  # With an `eps`, logit clamps its input.
+    if name in _DEFINED_ON and is_unary and type(result) is Tracer:
+        assert isinstance(result.node, Free)
+        result.node.defined_on = _DEFINED_ON[name]
+    return result
 
 
 def _apply_rule(

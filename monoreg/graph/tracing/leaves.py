@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +16,12 @@ from monoreg.layers import CategoricalCalibrator, LinearEmbedding
 from monoreg.probing.devices import CPU, default_device
 from monoreg.probing.patches import find_patch
 from monoreg.spec.guarantee import Guarantee
+
+
+class Guaranteed(Protocol):
+    """A module that states what its present weights keep."""
+
+    def guarantee(self) -> Guarantee: ...
 
 
 def is_leaf(module: nn.Module) -> bool:
@@ -35,7 +41,7 @@ def guaranteed_parts(module: nn.Module) -> Iterator[nn.Module]:
 
 
 def record_leaf(
-    module: Any,
+    module: nn.Module,
     recording: Recording,
     forward: Callable[..., Any],
     args: tuple[Any, ...],
@@ -47,7 +53,7 @@ def record_leaf(
         return functional.linear(rows, module.coefficients(), module.bias)
     if type(module) is CategoricalCalibrator and _takes_only_codes(module, args[0]):
         return _look_up_levels(module, args[0])
-    name, guarantee = recording.names[id(module)], module.guarantee()
+    name, guarantee = recording.names[id(module)], cast(Guaranteed, module).guarantee()
     x, *further = args or (None,)
     parts, leading = _input_parts(module, guarantee, x, recording)
     if not all(each.is_free() for each in tracers_in(further, kwargs)):

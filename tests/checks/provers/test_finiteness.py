@@ -24,6 +24,7 @@ UNDEFINED_BELOW_0 = {
     "division": lambda s: 1 / s,
     "exp": lambda s: (88 - 10 * s).exp() * 1e-30,
     "inside what is not traced": lambda s: s.log().sin(),
+    "acos": lambda s: (1 - s / 20).acos(),
     "times 0": lambda s: 0 * s.sqrt(),
     "int32": lambda s: ((21 - 10 * s).relu().int() * 100_000_000).float(),
 }

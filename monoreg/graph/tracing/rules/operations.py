@@ -10,7 +10,7 @@ from torch import Tensor
 
 from monoreg.graph import activations, nodes
 from monoreg.graph.activations import ACTIVATIONS, Steps
-from monoreg.graph.nodes import Clamp, Elementwise, Leaky, Node, Product, Scale, Shift, Sum
+from monoreg.graph.nodes import Add, Clamp, Elementwise, Leaky, Node, Product, Scale, Shift
 from monoreg.graph.tracing.rules.base import aligned, constant, per_unit, promoted, require, rule
 from monoreg.graph.tracing.tracer import Tracer
 from monoreg.probing.devices import CPU
@@ -34,7 +34,7 @@ def _combine(both: type[Node], one: type[Node], a: Any, b: Any) -> Tracer:
 
 @rule("add", "__radd__", integers=True)
 def _add(a: Any, b: Any, *, alpha: float = 1) -> Tracer:
-    return _combine(Sum, Shift, a, b if alpha == 1 else b * alpha)
+    return _combine(Add, Shift, a, b if alpha == 1 else b * alpha)
 
 
 @rule("sub", "subtract", integers=True)
