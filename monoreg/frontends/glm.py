@@ -122,7 +122,7 @@ class _Statsmodels(Library):
     def inputs(self, model: Model) -> Inputs:
         data = getattr(getattr(model, "model", None), "data", None)
         if (design := _statsmodels_design(model)) is not None:
-            names = [name for name in columns_read(design) if name in data.frame]
+            names = [name for name in columns_read(design) if name in model.model.data.frame]
             return Inputs(names, len(names))
         trained_on = getattr(data, "orig_exog", None)
         if isinstance(trained_on, pd.DataFrame):

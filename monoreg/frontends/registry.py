@@ -6,7 +6,7 @@ A frontend accepts only the classes, fields and values that it knows. For anythi
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -78,9 +78,8 @@ def describe_model(model: Model, call: Call) -> Term:
         return OpaquePart(call.features, str(error), width, is_patched)
 
 
-def describe_member(model: Model, call: Call, **changes: Any) -> Term:
+def describe_member(model: Model, call: Call) -> Term:
     """A model inside another, which is to be compared with its own predictions."""
-    call = replace(call, **({"label": ""} | changes))
     return Member(describe_model(model, call), call.features, getattr(model, call.method))
 
 
@@ -119,7 +118,7 @@ class Inputs(NamedTuple):
     """The names and the number of the columns that a model takes, as far as it tells."""
 
     names: list[str] | None
-    count: int | None
+    width: int | None
 
 
 class Library:

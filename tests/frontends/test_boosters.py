@@ -134,3 +134,10 @@ def test_on_macos_every_booster_runs_on_one_thread_and_is_left_as_it_was(monkeyp
     assert set(threads) == {1}
     nested.predict_proba(X[NUMBERS])
     assert threads[-1] == 2
+
+
+def test_a_code_that_training_saw_counts_though_no_split_and_no_given_row_has_it():
+    x = pd.DataFrame({"a": [1, 2, 3] * 40})
+    model = lightgbm.LGBMRegressor(min_data_per_group=1, num_leaves=2, verbose=-1, n_estimators=1)
+    model.fit(x, x["a"] == 3, categorical_feature=["a"])
+    assert audit(model, Constraints(["a"]), data=x[x["a"] != 2]).levels == {"a": (1, 2, 3)}

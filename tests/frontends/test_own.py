@@ -2,17 +2,22 @@
 
 import numpy as np
 import pandas as pd
+import pytest
+import torch
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from monoreg import Constraints, audit
 from monoreg.encoding.encoding import Encoding
+from monoreg.frontends.onnx.model import load_onnx
 from monoreg.frontends.own import encoded_features
 from monoreg.frontends.registry import frontend
 from monoreg.ir.links import linked
 from monoreg.ir.model import TableModel
 from monoreg.ir.parts import AdditivePart, LinearPart, LookupTable
-from monoreg.models import MonotoneRegressor, PositiveMLP
+from monoreg.models import MonotoneRegressor, PositiveMLP, export_onnx, load, save
+from monoreg.models.assembled import Assembled
+from monoreg.models.fitting.learner import FitResult, Learner
 from monoreg.training import Trainer
 
 QUICK = {"model": PositiveMLP, "trainer": Trainer(max_steps=20, lr=0.05), "random_state": 0}
@@ -94,3 +99,34 @@ def test_a_description_that_is_not_the_model_proves_nothing():
     model = Ratio(-99.0)
     model.table_model = Ratio(1.0).table_model
     assert audit(model, Constraints(decreasing=["late"]), data=model.rows).status == "refuted"
+
+
+class Staircase(Assembled, Learner):
+    """A new predictor for our estimators. No prover or exporter could follow its `forward`."""
+
+    def __init__(self, heights):
+        super().__init__(heights=heights)
+        self.table = LookupTable((0,), (np.array([0.3, 0.6]),), np.r_[0, heights][:, None])
+
+    @classmethod
+    def learn(cls, context):
+        return FitResult(cls([-1.0, 0.0, 1.0]))
+
+    def forward(self, x):
+        return torch.tensor(self.table.scores(x.double().numpy()))
+
+    def as_term(self, features, width):
+        return AdditivePart(features, (self.table,), np.zeros(1))
+
+
+@pytest.mark.slow
+def test_a_new_predictor_is_audited_exported_and_saved_through_its_one_description(tmp_path):
+    x = X[["b"]]
+    model = MonotoneRegressor(increasing=["b"], model=Staircase).fit(x, x["b"])
+    save(model, tmp_path / "model.safetensors")
+    loaded = load(tmp_path / "model.safetensors")
+    assert (audit(loaded).status, audit(loaded).method) == ("proved", "trees")
+    export_onnx(loaded, tmp_path / "model.onnx")
+    exported = load_onnx(tmp_path / "model.onnx")
+    np.testing.assert_allclose(exported.predict(x)[:, 0], model.predict(x))
+    assert audit(exported, Constraints(["b"]), data=x).status == "proved"

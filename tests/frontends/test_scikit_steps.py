@@ -128,7 +128,7 @@ class AddsColumns(TransformerMixin, BaseEstimator):
     def transform(self, x):
         x = x.copy()
         x["is old"] = (x.age > self.usual_).astype(int)
-        x["age"] = np.log(x["age"].clip(lower=20))
+        x.loc[:, "log age"] = np.log(x.iloc[:, 2].clip(lower=20))
         return x
 
 

@@ -25,7 +25,7 @@ from monoreg.checks.tables.provers.proving import Goal, Proving
 from monoreg.checks.tables.provers.shapes import halves, prove_shape
 from monoreg.checks.tables.scope import box_and_levels, merged_over_outputs, scope_notes
 from monoreg.checks.tables.searching import RowSearch, Stated
-from monoreg.checks.tables.subject import Subject, open_table
+from monoreg.checks.tables.subject import Direction, Subject, open_table
 from monoreg.checks.verdict import Audit
 from monoreg.frontends.boosters.threads import safe_threads
 from monoreg.frontends.registry import Model
@@ -36,6 +36,7 @@ from monoreg.spec.domain import Domain
 from monoreg.spec.shapes import Shape
 
 _PROVERS_SHARE = 0.85  # Of the budget. The search gets the rest, and whatever they leave.
+_ROWS_TO_SHOW_A_MOVE = (4, 128)
 
 
 def audit_table(
@@ -100,6 +101,7 @@ class _TableAudit:
             else:
                 text = f"no prover could show `{stated.kind}` for this model"
                 self.obstacles[stated].append(Obstacle(Cause.UNPROVED_SHAPE, text))
+        self._find_flat()
 
     def search(self, deadline: float) -> None:
         """Searches for a counterexample to each open constraint, for as long as it finds some."""
@@ -169,18 +171,28 @@ class _TableAudit:
         is_limited = isinstance(stated, Shape) and (bool(stated.where) or not self.subject.is_own)
         everywhere = bool(goals) and not is_limited
         everywhere = everywhere and all(self.proving.holds_everywhere(g, deadline) for g in goals)
-        is_flat = bool(goals) and all(self._is_flat(goal) for goal in goals)
-        return Finding(stated, "proved", self.proved[stated], everywhere, is_flat=is_flat)
+        return Finding(
+            stated, "proved", self.proved[stated], everywhere, is_flat=stated in self.flat
+        )
 
-    def _is_flat(self, goal: Goal) -> bool:
-        """Whether the output is the same at both ends of the column. It is monotone between."""
-        domain = goal.direction.domain
-        column = domain.columns[goal.task.position]
-        if column.low == column.high or any(p.can_move(w, goal.task) for p, w in goal.needs):
-            return False
-        rows = np.r_[domain.sample(64, self.random), domain.scattered(64, self.random)]
-        _, outputs = goal.task.sweep(rows, np.array([column.low, column.high]))
-        return bool((outputs[:, 0] == outputs[:, 1]).all())
+    def _find_flat(self) -> None:
+        """Notes the proved directions along which the output is the same at both ends.
+
+        Nearly all show a move at a few rows, so those come first, in one call for them all.
+        """
+        goals = [goal for stated in self.proved for goal in self.goals.get(stated, ())]
+        still = [goal for goal in goals if goal.direction.column.low < goal.direction.column.high]
+        domains = dict.fromkeys(goal.direction.domain for goal in still)
+        for count in _ROWS_TO_SHOW_A_MOVE:
+            if not still:
+                return
+            drawn = {each: each.scattered(count, self.random) for each in domains}
+            rows = [_at_both_ends(goal.direction, drawn[goal.direction.domain]) for goal in still]
+            scores = self.subject.scores(np.concatenate(rows)).reshape(len(still), 2, count, -1)
+            is_same = (scores[:, 0] == scores[:, 1]).all(1)
+            still = [goal for k, goal in enumerate(still) if is_same[k, goal.direction.output]]
+        flat = {g for g in still if not any(p.can_move(weights, g.task) for p, weights in g.needs)}
+        self.flat |= {s for s in self.proved if self.goals.get(s) and flat >= set(self.goals[s])}
 
     def _add_real_rows(self, deadline: float) -> None:
         """Beside a prover's counterexample, offers one from a real row, as the search does."""
@@ -203,3 +215,10 @@ class _TableAudit:
         scores = self.subject.scores(self.subject.domain.sample(32, self.random))
         chosen = [self.subject.outputs.index(output) for output in self.subject.claims.outputs]
         return float(row_tolerance(scores[:, chosen].T.astype(float)).max())
+
+
+def _at_both_ends(direction: Direction, rows: np.ndarray) -> np.ndarray:
+    """The rows with a direction's column at its lowest, and then at its highest."""
+    both, column = np.tile(rows, (2, 1)), direction.column
+    both[:, direction.position] = np.repeat([column.low, column.high], len(rows))
+    return both

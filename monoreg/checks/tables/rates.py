@@ -103,11 +103,13 @@ class _Counter:
         places = {output: subject.outputs.index(output) for output in subject.claims.outputs}
         return Points(subject.domain, subject.scores, places, in_order | self.shaped)
 
-    def _telling_codes(self) -> dict[int, np.ndarray]:
+    def _telling_codes(self) -> dict[int, list[float]]:
         """For trees a sweep through these misses no fall, however narrow."""
         with warnings.catch_warnings(action="ignore"):
             subject = self.subject.checked(self.seed)
             if subject.description is None:
                 return {}
             proving = Proving(subject)
-            return {position: proving.telling_codes(position) for position in self.directed}
+            return {
+                position: proving.telling_codes(position).tolist() for position in self.directed
+            }

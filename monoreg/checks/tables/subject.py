@@ -23,6 +23,7 @@ from monoreg.frontends.own import HasTerm, handed_over
 from monoreg.frontends.registry import Model
 from monoreg.ir.features import Features, NotUnderstood
 from monoreg.ir.model import HasTableModel, TableModel
+from monoreg.schema.column import Column
 from monoreg.spec.claims import AnyConstraints, Claim, Claims
 from monoreg.spec.constraints import DIRECTIONS, as_list
 from monoreg.spec.domain import Domain
@@ -40,6 +41,11 @@ class Direction(NamedTuple):
     position: int
     sign: int
     domain: TableDomain
+
+    @property
+    def column(self) -> Column:
+        """What the column can hold there."""
+        return self.domain.columns[self.position]
 
 
 @dataclass(frozen=True, eq=False)

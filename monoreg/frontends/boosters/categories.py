@@ -1,6 +1,6 @@
 """How boosters turn pandas categories into codes, and what their splits say of a column."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -37,10 +37,15 @@ def coded(features: Features, levels: Callable[[int, int], Sequence[Any]]) -> Fe
     return features.then(codes, described)
 
 
-def tree_part(features: Features, ensemble: Ensemble, source: object) -> TreePart:
-    """Some trees. A raw column of numbers that they split as categories is one of categories."""
+def tree_part(
+    features: Features, ensemble: Ensemble, source: object, seen: Callable[[int], Iterable[float]]
+) -> TreePart:
+    """Some trees. A raw column of numbers that they split as categories is one of categories.
+
+    `seen` gives the codes that a feature had in training. The splits list only some of them.
+    """
     facts = [
-        ColumnFact(min(features[k].columns), tuple(ensemble.listed_codes(k).tolist()))
+        ColumnFact(min(features[k].columns), (*ensemble.listed_codes(k).tolist(), *seen(k)))
         for k in np.unique(ensemble.feature[ensemble.categorical]).tolist()
         if features[k].is_raw
     ]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from monoreg.frontends.boosters.categories import as_category, coded, tree_part
-from monoreg.frontends.boosters.lightgbm_matching import category_positions
+from monoreg.frontends.boosters.lightgbm_matching import SeenInTraining, category_positions
 from monoreg.frontends.boosters.threads import must_use_one_thread
 from monoreg.frontends.registry import (
     Call,
@@ -65,7 +65,8 @@ def _describe(model: Model, call: Call) -> Term:
     if isinstance(example, np.ndarray) and _is_rounded(example.dtype, model is booster):
         ensemble = ensemble.for_float32()
     features = coded(call.features, lambda number, _: booster.pandas_categorical[number])
-    scores = tree_part(features, ensemble, model)
+    ranges = header["feature_infos"].split()
+    scores = tree_part(features, ensemble, model, lambda k: SeenInTraining(ranges[k]).numbers)
     if call.method == "decision_function":
         return scores
     predictions = _with_link(scores, header.get("objective", "custom"))

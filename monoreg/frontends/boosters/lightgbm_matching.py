@@ -28,7 +28,7 @@ def category_positions(
     if is_text.sum() == len(lists):
         return np.flatnonzero(is_text).tolist()
     values = [cells.dropna().drop_duplicates() for _, cells in frame.items()]
-    seen = [_SeenInTraining(each) for each in ranges]
+    seen = [SeenInTraining(each) for each in ranges]
     pairs = [[(levels, *column) for column in zip(values, seen, strict=True)] for levels in lists]
     could_hold = np.array([[_could_hold(*pair) for pair in row] for row in pairs])
     matches = _distinct_matches(lists, could_hold, ~is_text)
@@ -63,7 +63,7 @@ def category_positions(
     return fitting[0]
 
 
-class _SeenInTraining:
+class SeenInTraining:
     """One of `feature_infos`: "[low:high]", the codes of a categorical feature, or "none"."""
 
     def __init__(self, text: str) -> None:
@@ -86,7 +86,7 @@ class _SeenInTraining:
         return bool(((numbers >= least) & (numbers <= self.numbers.max())).all())
 
 
-def _could_hold(levels: list[Any], values: pd.Series, seen: _SeenInTraining) -> bool:
+def _could_hold(levels: list[Any], values: pd.Series, seen: SeenInTraining) -> bool:
     if not seen.could_be_codes(len(levels)):
         return False
     if values.dtype.kind == "O" or not len(values):
@@ -96,7 +96,7 @@ def _could_hold(levels: list[Any], values: pd.Series, seen: _SeenInTraining) -> 
     return bool(values.astype(object).isin([*levels, *as_numbers]).any())
 
 
-def _fits(levels: list[Any], values: pd.Series, seen: _SeenInTraining) -> bool:
+def _fits(levels: list[Any], values: pd.Series, seen: SeenInTraining) -> bool:
     as_numbers = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").tolist()
     codes = {level: code for known in (as_numbers, levels) for code, level in enumerate(known)}
     cells = values.tolist()

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -77,9 +78,14 @@ def _describe(model: Model, call: Call) -> Term:
         best = None if model is booster else booster.attr("best_iteration")
         ensemble = _ensemble(members, base, len(features), best)
         ensemble.as_missing[:] = [[mark], [np.nextafter(mark, np.inf)]]
-        scores = tree_part(features, ensemble.for_float32(), model)
+        scores = tree_part(features, ensemble.for_float32(), model, partial(_all_codes, ensemble))
     predictions = linked(scores, _LINKS[objective])
     return class_probabilities(predictions) if call.method == "predict_proba" else predictions
+
+
+def _all_codes(ensemble: Ensemble, feature: int) -> range:
+    """XGBoost's codes count from 0. All those above the last that a split lists score alike."""
+    return range(int(ensemble.listed_codes(feature).max(initial=0)) + 2)
 
 
 def _base_scores(sizes: Json, link: str) -> np.ndarray:

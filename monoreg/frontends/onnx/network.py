@@ -41,7 +41,7 @@ _OF_SEVERAL: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Max": torch.maximum,
     "Min": torch.minimum,
 }
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, Callable[[Tensor, int], Tensor]] = {
     "ReduceSum": torch.sum,
     "ReduceMean": torch.mean,
     "ReduceMax": torch.amax,

@@ -162,17 +162,15 @@ def _with_whole_numbers(given: Features, nodes: _Nodes) -> tuple[Features, _Node
     if not ((listed % 1 == 0) & (listed >= 0) & (listed < 2**31)).all():
         raise NotUnderstood("ONNX trees that test for other numbers than codes are not understood")
     copied, place = np.unique(nodes.feature[testing], return_inverse=True)
-    described, facts = list(given.described), []
+    described = list(given.described)
     for feature in copied.tolist():
         codes = [code for k in testing if nodes.feature[k] == feature for code in nodes.members[k]]
-        copy, stated = given.as_categories(feature, set(codes), "a categorical split")
-        described.append(copy)
-        facts += stated
+        described.append(given.as_categories(feature, set(codes), "a categorical split")[0])
 
     def with_copies(matrix: np.ndarray) -> np.ndarray:
-        values = dense(matrix, copied)
+        values = dense(matrix, copied.tolist())
         return np.c_[matrix, np.where(values % 1 > 0, -1, values)]
 
     feature = nodes.feature.copy()
     feature[testing] = len(given) + place
-    return given.then(with_copies, described, facts), replace(nodes, feature=feature)
+    return given.then(with_copies, described), replace(nodes, feature=feature)

@@ -35,7 +35,7 @@ def trace_columns(step: Callable[[Rows], Rows], given: Features, name: str) -> l
     if not isinstance(example, pd.DataFrame | np.ndarray) or example.ndim != 2:
         return []
     is_frame = isinstance(example, pd.DataFrame)
-    labels = example.columns if is_frame else range(len(given))
+    labels = getattr(example, "columns", range(len(given)))
     columns = {label: _Cells({k}, is_frame, k) for k, label in enumerate(labels)}
     try:
         result = step(_Table(columns, is_frame))
@@ -170,11 +170,7 @@ class _Table(_StandIn):
             if type(key) not in (str, int, list):
                 _refuse()
             return key
-        if type(key) is not tuple or len(key) != 2 or type(key[0]) is not slice:
-            _refuse()
-        if key[0] != slice(None) or type(key[1]) not in (int, list, slice):
-            _refuse()
-        return np.arange(len(self._columns))[key[1]].tolist()
+        return np.arange(len(self._columns))[_whole_columns(key)].tolist()
 
     def __getitem__(self, key: Any) -> _StandIn:
         labels = self._labels(key)
@@ -231,6 +227,8 @@ class _Table(_StandIn):
         if self._is_pandas:
             if name in ("assign", "drop"):
                 return getattr(self, f"_{name}")
+            if name in ("loc", "iloc"):
+                return _Indexer(self, by_position=name == "iloc")
             if name == "columns":
                 return pd.Index(list(self._columns))
             if name in self._columns and not hasattr(pd.DataFrame, name):
@@ -238,6 +236,38 @@ class _Table(_StandIn):
         if name.startswith("__") or not hasattr(self.__class__, name):
             raise AttributeError(name)
         _refuse()
+
+
+class _Indexer:
+    """A frame's `loc` or `iloc`, for whole columns."""
+
+    def __init__(self, table: _Table, by_position: bool) -> None:
+        self.table, self.by_position = table, by_position
+
+    def __getitem__(self, key: Any) -> _StandIn:
+        return self.table[self._labels(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        labels = self._labels(key)
+        is_new = not isinstance(labels, list) and labels not in self.table
+        # pandas writes into a column that is there, and so into any Series that shares it.
+        self.table[labels if is_new or isinstance(labels, list) else [labels]] = value
+
+    def _labels(self, key: Any) -> Any:
+        chosen = _whole_columns(key)
+        if not self.by_position:
+            return chosen
+        labels = self.table.columns[chosen]
+        return labels.tolist() if isinstance(labels, pd.Index) else labels
+
+
+def _whole_columns(key: Any) -> Any:
+    """The second part of an index such as `[:, 2]`, which must take all the rows."""
+    if type(key) is not tuple or len(key) != 2 or type(key[0]) is not slice:
+        _refuse()
+    if key[0] != slice(None) or type(key[1]) not in (str, int, list, slice):
+        _refuse()
+    return key[1]
 
 
 def _cells_in(stand_in: _StandIn) -> Iterator[_Cells]:

@@ -18,7 +18,7 @@ from monoreg.frontends.registry import (
 )
 from monoreg.frontends.scikit.linear import LINEAR_MODELS, weights_of, with_linear_link
 from monoreg.frontends.scikit.steps import INCREASING, describe_step
-from monoreg.ir.features import NotUnderstood, Rows, dense
+from monoreg.ir.features import Features, NotUnderstood, Rows, dense
 from monoreg.ir.links import class_probabilities, mean, on_arrays, scaled, selected
 from monoreg.ir.terms import Affine, Link, Stack, Term
 
@@ -57,15 +57,18 @@ def _calibrated(model: Model, call: Call) -> Term:
     require_known("the calibration", [model.method], ("sigmoid", "isotonic"))
     if len(model.classes_) != 2:
         raise NotUnderstood("calibration is understood only with two classes")
-    folds = [_calibrated_fold(fold, model.method, call) for fold in model.calibrated_classifiers_]
+    folds = [
+        _calibrated_fold(fold, model.method, call.features)
+        for fold in model.calibrated_classifiers_
+    ]
     return class_probabilities(mean(folds))
 
 
-def _calibrated_fold(fold: Model, method: str, call: Call) -> Term:
+def _calibrated_fold(fold: Model, method: str, features: Features) -> Term:
     if hasattr(fold.estimator, "decision_function"):
-        score = describe_member(fold.estimator, call, method="decision_function")
+        score = describe_member(fold.estimator, Call(features, "decision_function"))
     else:
-        score = selected(describe_member(fold.estimator, call, method="predict_proba"), [1])
+        score = selected(describe_member(fold.estimator, Call(features, "predict_proba")), [1])
     (curve,) = fold.calibrators
     rises = curve.a_ <= 0 if method == "sigmoid" else curve.increasing_
     sign = 1 if rises else -1
@@ -76,7 +79,7 @@ def _calibrated_fold(fold: Model, method: str, call: Call) -> Term:
 def _voting(model: Model, call: Call) -> Term:
     kept = [k for k, (_, each) in enumerate(model.estimators) if each != "drop"]
     members = [
-        describe_member(member, call, label=model.estimators[k][0])
+        describe_member(member, replace(call, label=model.estimators[k][0]))
         for k, member in zip(kept, model.estimators_, strict=True)
     ]
     return mean(members, None if model.weights is None else np.take(model.weights, kept))
@@ -90,7 +93,7 @@ def _stacking(model: Model, call: Call) -> Term:
     labels = [label for label, each in model.estimators if each != "drop"]
     members = []
     for member, method, label in zip(model.estimators_, model.stack_method_, labels, strict=True):
-        term = describe_member(member, call, method=method, label=label)
+        term = describe_member(member, Call(call.features, method, label))
         # Of two probabilities, scikit-learn passes on only the second.
         is_pair = method == "predict_proba" and term.width == 2
         members.append(selected(term, [1]) if is_pair else term)
@@ -105,14 +108,11 @@ def _bagging(model: Model, call: Call) -> Term:
             raise NotUnderstood(f"a member of {model_name(model)} does not score every class")
 
         def chosen(rows: Rows) -> Rows:
-            return (
-                rows.tocsr()[:, columns]
-                if call.features.is_sparse
-                else np.asarray(rows)[:, columns]
-            )
+            matrix = rows.tocsr() if call.features.is_sparse else np.asarray(rows)
+            return matrix[:, columns]
 
         features = call.features.then(chosen, [call.features[k] for k in columns])
-        return describe_member(member, call, features=features)
+        return describe_member(member, Call(features, call.method))
 
     return mean(list(map(described, model.estimators_, model.estimators_features_)))
 

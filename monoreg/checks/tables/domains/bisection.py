@@ -5,7 +5,7 @@ to the last bit of the column's own precision, whatever rounding happens on the 
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +16,8 @@ _POINTS_A_CALL = 1024  # Up to about this many rows, a call of a pipeline costs 
 _CELLS_A_CALL = 2**22  # This bounds the memory.
 
 
-class Thresholds(NamedTuple):
+@dataclass(frozen=True)
+class Thresholds:
     """Ascending values of the feature at `index`, which is computed from the column `position`."""
 
     index: int

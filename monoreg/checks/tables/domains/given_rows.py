@@ -158,9 +158,9 @@ def _model_columns(table: pd.DataFrame | np.ndarray, inputs: Inputs) -> pd.DataF
         raise InputError(f"Two columns are named {frame.columns[frame.columns.duplicated()][0]!r}.")
     if inputs.names and isinstance(table, pd.DataFrame):
         return frame[find_labels(inputs.names, frame.columns)]
-    if inputs.count not in (None, frame.shape[1]):
+    if inputs.width not in (None, frame.shape[1]):
         raise InputError(
-            f"The model takes {inputs.count} columns, but the rows have {frame.shape[1]}. "
+            f"The model takes {inputs.width} columns, but the rows have {frame.shape[1]}. "
             "Give its columns alone, in the order that it was trained on."
         )
     return frame.set_axis(inputs.names, axis=1) if inputs.names else frame

@@ -105,12 +105,24 @@ class PiecewiseFeatures:
         moving = [k for k in readers if features[k].form != Form.CONSTANT]
         signs = dict.fromkeys(moving, 1)
         if not all(features[k].is_raw for k in moving):
-            low, high = self.along({position: np.array([column.low, column.high])}, moving)
+            low, high = self._at_ends_of_range(position)[:, moving]
             measured = np.sign(np.nan_to_num(high - low)).astype(int)
             signs = dict(zip(moving, measured.tolist(), strict=True))
         if not (is_encoding or all(signs.values())):
             return None
         return {k: sign for k, sign in (signs | self.stated_signs(position)).items() if sign}
+
+    def _at_ends_of_range(self, position: int) -> np.ndarray:
+        """The features with a column at its lowest, and at its highest."""
+        if self.features.encoding is not None:  # It takes any row, so one call serves all columns.
+            return self._at_corners
+        column = self.domain.columns[position]
+        return self.along({position: np.array([column.low, column.high])})
+
+    @cached_property
+    def _at_corners(self) -> np.ndarray:
+        columns = enumerate(self.domain.columns)
+        return self.along({k: np.array([column.low, column.high]) for k, column in columns})
 
     @cached_property
     def _pieces(self) -> list[Pieces]:

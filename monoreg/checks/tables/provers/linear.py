@@ -17,8 +17,10 @@ from monoreg.ir.parts import LinearPart
 
 # What rounding may add to a sum of terms, as a share of their size. Terms that offset one another
 # lose digits, as those of a spline or of principal components do.
-_PLAIN_ROUNDING = 4 * np.finfo(float).eps
-_OFFSETTING_ROUNDING = {4: 8 * np.finfo(np.float32).eps, 8: 1e-12}
+_PLAIN_ROUNDING = 4 * float(np.finfo(float).eps)
+_OFFSETTING_IN_FLOAT32, _OFFSETTING_IN_FLOAT64 = 1e-6, 1e-12
+# However large the terms, a fall of this share of the column's whole effect is not rounding.
+_NOTICEABLE = 1e-4
 _POINTS_A_COEFFICIENT = 4  # For fitting a polynomial, so that a misfit shows.
 
 
@@ -76,7 +78,7 @@ class LinearProver(PartProver):
             curve = self._curve(task.position, coefficients)
         except NotUnderstood as error:
             return [unknown_step(str(error))]
-        if curve.largest_fall() <= curve.rounding:
+        if curve.largest_fall() <= min(curve.rounding, _NOTICEABLE * np.ptp(curve.ends)):
             return []
         rows, ends = self.domain.sample(32, task.random), self.features.ends(task.position)
         steps = np.diff(curve.ends.ravel())
@@ -84,7 +86,8 @@ class LinearProver(PartProver):
             task.refutes(rows, ends[steps.argmin() :][:2], exact=True)
         task.refutes(rows, self.domain.grid(task.position, 64))
         # Several groups may offset one another, so their falls alone show nothing.
-        task.refutes(rows[:4], curve.codes, exact=len(curve.turns) == 1)
+        is_exact = len(curve.turns) == 1 and curve.largest_fall() > curve.rounding
+        task.refutes(rows[:4], curve.codes, exact=is_exact)
         text = "the linear model has a term that goes the wrong way"
         return [Obstacle(Cause.HIDDEN_FALL, text, per_feature=True)]
 
@@ -172,7 +175,7 @@ class LinearProver(PartProver):
             return _PLAIN_ROUNDING
         column = self.domain.columns[position]
         is_single = np.float32 in (column.precision, getattr(features.example, "dtype", None))
-        return float(_OFFSETTING_ROUNDING[4 if is_single else 8])
+        return _OFFSETTING_IN_FLOAT32 if is_single else _OFFSETTING_IN_FLOAT64
 
     def _turning_points(
         self, position: int, group: _Group, coefficients: np.ndarray, rounding: float

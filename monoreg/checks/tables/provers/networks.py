@@ -41,6 +41,7 @@ class NetworkProver(PartProver):
 
     def prepare(self, requests: Sequence[tuple[np.ndarray, Task]]) -> None:
         """One audit of the module settles all the requests about single outputs, if it proves."""
+        self._measure_signs({task.position for _, task in requests})
         wanted: dict[int, dict[int, int]] = defaultdict(dict)
         for weights, task in requests:
             for output, feature, sign in self._needs(weights, task.position) or ():
@@ -53,10 +54,11 @@ class NetworkProver(PartProver):
         examination = self._examine(self.part.module, constraints, box, self.deadline)
         for finding in examination.findings:
             assert isinstance(finding.claim, Claim)
-            feature, sign, output = finding.claim
+            claim = finding.claim
             # A counterexample to one claim ends the work on the others.
             if finding.status == "proved" or examination.status == "unknown":
-                self._findings[int(output or 0), box.index(feature), sign] = finding
+                key = int(claim.output or 0), box.index(claim.feature), claim.direction
+                self._findings[key] = finding
 
     def prove(self, weights: np.ndarray, task: Task) -> Sequence[Obstacle]:
         if obstacles := self.not_understood(self.features.followed(task.position)):
@@ -103,17 +105,21 @@ class NetworkProver(PartProver):
     def _signs(self, position: int) -> dict[int, int] | None:
         """Which way each feature moves as a column rises. None if one moves both ways."""
         if position not in self._moving:
-            which = self.features.followed(position)
-            values = self.features.along({position: self.features.ends(position)}, which)
-            rises, falls = (values[1:] > values[:-1]).any(0), (values[1:] < values[:-1]).any(0)
-            signs = {
-                k: 1 if up else -1
-                for k, up, down in zip(which, rises, falls, strict=True)
-                if up or down
-            }
-            signs |= {k: sign for k, sign in self.features.stated_signs(position).items() if sign}
-            self._moving[position] = None if (rises & falls).any() else signs
+            self._measure_signs({position})
         return self._moving[position]
+
+    def _measure_signs(self, positions: set[int]) -> None:
+        """One call serves all the columns, since each feature that is followed reads only one."""
+        ends = {position: self.features.ends(position) for position in positions}
+        matrix = self.features.along(ends)
+        for position, codes in ends.items():
+            signs, is_monotone = self.features.stated_signs(position), True
+            for index in self.features.followed(position):
+                moves = set(np.sign(np.diff(matrix[: len(codes), index])).tolist()) - {0}
+                is_monotone = is_monotone and moves in (set(), {1}, {-1})
+                signs[index] = int(moves.pop()) if moves in ({1}, {-1}) else 0
+            moving = {index: sign for index, sign in signs.items() if sign}
+            self._moving[position] = moving if is_monotone else None
 
     def _needs(self, weights: np.ndarray, position: int) -> list[tuple[int, int, int]] | None:
         """The (output, feature, direction) claims that prove a request about a single output."""

@@ -132,8 +132,10 @@ class Proving:
         match term:
             case Part():
                 prover, units = self.prover(term, domain), np.eye(term.width)
-                low = [prover.lowest(unit) for unit in units]
-                return np.array(low), -np.array([prover.lowest(-unit) for unit in units])
+                least = np.array(
+                    [[prover.lowest(sign * unit) for unit in units] for sign in (1, -1)]
+                )
+                return least[0], -least[1]
             case Member():
                 return self.value_range(term.term, domain)
             case Affine():

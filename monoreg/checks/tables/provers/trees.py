@@ -52,8 +52,8 @@ def column_cells(
         # Neighbouring pieces that no node tells apart share a cell.
         is_start = np.ones(len(codes[position]), bool)
         places = [
-            np.where(np.isnan(values[k]), -1, np.searchsorted(edges, values[k], "right"))
-            for _, (k, _, edges) in own
+            np.where(np.isnan(found), -1, np.searchsorted(each.values, found, "right"))
+            for (_, each), found in zip(own, values.values(), strict=True)
         ]
         is_start[1 : len(first)] = np.diff(places)[:, : len(first) - 1].any(0)
         is_end = np.r_[is_start[1:], True]
