@@ -18,11 +18,12 @@ from monoreg.frontends.own import HasTerm, describe_predictor, handed_over
 from monoreg.ir.features import Features
 from monoreg.ir.links import selected
 from monoreg.ir.model import TableModel
-from monoreg.ir.terms import Link, Stack, Sum, Term
+from monoreg.ir.terms import Term
 from monoreg.models.estimators.base import MonotoneEstimator
 from monoreg.models.explain.contributions import paths_of
 from monoreg.models.explain.outputs import choose_output
 from monoreg.models.fitting.fitted import FittedModel
+from monoreg.models.persistence.contribution_terms import exact_contribution_term, link_scale_term
 from monoreg.spec.domain import Domain
 
 # Explaining one row expands all the points of its paths at once. This many take 128 MiB a tensor.
@@ -83,7 +84,10 @@ def _example_from_domain(network: object) -> Batch:
     return domain.unflatten(domain.low.expand(2, -1), dtype)
 
 
-def _explanation(fitted: FittedModel, model: TableModel, output: Hashable) -> Explanation:
+def _explanation(fitted: FittedModel, model: TableModel, output: Hashable) -> Explanation | Term:
+    position = choose_output(fitted, output)
+    if (exact := exact_contribution_term(fitted, model)) is not None:
+        return exact
     paths = paths_of(fitted)
     columns = len(model.schema)
     if len(paths.starts) * columns * len(fitted.encoding.inputs) > _MOST_CELLS_FOR_A_ROW:
@@ -91,14 +95,5 @@ def _explanation(fitted: FittedModel, model: TableModel, output: Hashable) -> Ex
             f"With {columns:,} columns, a graph would need gigabytes to explain one row. Export "
             "without contributions, and call explain in Python."
         )
-    score = selected(_on_link_scale(model.output, fitted), [choose_output(fitted, output)])
+    score = selected(link_scale_term(fitted, model), [position])
     return Explanation(score, paths.starts, paths.ranks)
-
-
-def _on_link_scale(prediction: Term, fitted: FittedModel) -> Term:
-    """`fitted.linear`, made of the same parts as the prediction."""
-    assert isinstance(prediction, Link)
-    if isinstance(prediction.term, Stack) and prediction.name == "product":
-        rate, exposure = prediction.term.terms
-        return Sum([_on_link_scale(rate, fitted), Link(exposure, "log", torch.log)], [1, 1])
-    return Link(prediction.term, "linear", fitted.objective.linear, "joint", prediction.width)

@@ -8,6 +8,7 @@ import numpy as np
 from onnx import ValueInfoProto, helper
 
 from monoreg.backends.onnx.graph import DOUBLE, INT64, ML_DOMAIN, STRING, GraphBuilder
+from monoreg.backends.special_codes import rounded_special_codes
 from monoreg.schema.column import Column
 from monoreg.schema.levels import BLANKS
 
@@ -32,17 +33,11 @@ def read_column(graph: GraphBuilder, column: Column, cells: str) -> tuple[str, s
 
 def as_exported(column: Column) -> Column:
     """The column as the graph reads it, with each special code also as float32 rounds it."""
-    return replace(column, special=(*column.special, *_rounded_special_codes(column)))
-
-
-def _rounded_special_codes(column: Column) -> dict[float, float]:
-    """Python knows 99.9 in a float32 column, which reaches the graph as 99.90000152587891."""
-    rounded = {float(np.float32(code)): code for code in column.special}
-    return {seen: code for seen, code in rounded.items() if seen not in column.special}
+    return replace(column, special=(*column.special, *rounded_special_codes(column)))
 
 
 def _number_codes(graph: GraphBuilder, column: Column, cells: str) -> str:
-    for rounded, code in _rounded_special_codes(column).items():
+    for rounded, code in rounded_special_codes(column).items():
         is_special = graph.add("Equal", cells, graph.constant(rounded))
         cells = graph.add("Where", is_special, graph.constant(float(code)), cells)
     return cells

@@ -17,20 +17,24 @@ from monoreg.backends.onnx.graph import DOUBLE, PREFIX, GraphBuilder
 from monoreg.backends.onnx.terms import trace_terms
 from monoreg.frontends.onnx.model import open_session
 from monoreg.ir.model import TableModel
+from monoreg.ir.terms import Term
 from monoreg.schema.levels import label_of
 from monoreg.schema.schema import Schema
 from monoreg.spec.constraints import Constraints
 
 
 def table_model_to_onnx(
-    model: TableModel, as_vector: bool, explanation: Explanation | None = None
+    model: TableModel, as_vector: bool, explanation: Explanation | Term | None = None
 ) -> ModelProto:
     """The graph from one input for each raw column to "prediction", and perhaps "contributions".
 
     The prediction is (rows,) if `as_vector`, and otherwise (rows, outputs). A row that Python
-    would refuse gives NaN, since a graph cannot raise an error.
+    would refuse gives NaN, since a graph cannot raise an error. `explanation` says how to measure
+    the contributions, or is the term that gives them.
     """
-    terms = [model.output] if explanation is None else [model.output, explanation.score]
+    terms = [model.output]
+    if explanation is not None:
+        terms.append(explanation if isinstance(explanation, Term) else explanation.score)
     traced = trace_terms(terms, torch.ones(1, len(model.schema), dtype=torch.float64, device="cpu"))
     inputs = [column_input(column, position) for position, column in enumerate(model.schema)]
     input_names = [each.name for each in inputs]
@@ -42,22 +46,25 @@ def table_model_to_onnx(
             return values
         return graph.add("Where", refused, graph.constant(math.nan), values)
 
-    prediction = unless_refused(graph.include(traced, codes)[0])
+    traced_outputs = graph.include(traced, codes)
+    prediction = unless_refused(traced_outputs[0])
     results: dict[str, tuple[str, list[str | int]]] = {}
     if as_vector:
         results["prediction"] = graph.add("Squeeze", prediction, graph.integers([1])), ["rows"]
     else:
         results["prediction"] = prediction, ["rows", model.output.width]
     if explanation is not None:
-        contributions = unless_refused(add_contributions(graph, explanation, traced, codes))
-        results["contributions"] = contributions, ["rows", len(model.schema) + 1]
+        contributions = traced_outputs[-1]
+        if isinstance(explanation, Explanation):
+            contributions = add_contributions(graph, explanation, traced, codes)
+        results["contributions"] = unless_refused(contributions), ["rows", len(model.schema) + 1]
 
     outputs = []
     for name, (tensor, shape) in results.items():
         free_name = f"{PREFIX}{name}" if name in input_names else name
         outputs.append((tensor, helper.make_tensor_value_info(free_name, DOUBLE, shape)))
     exported = graph.as_model(inputs, outputs)
-    optimizer.remove_unused_nodes(exported)  # Each copy of `traced` needs only one of its outputs.
+    optimizer.remove_unused_nodes(exported)  # A copy of `traced` may have an unused output.
     helper.set_model_props(exported, _metadata(model))
     return exported
 

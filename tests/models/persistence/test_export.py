@@ -13,6 +13,7 @@ from monoreg import Constraints, Domain
 from monoreg.errors import InputError
 from monoreg.models import (
     MLP,
+    AdditiveModel,
     Assembled,
     Blend,
     BoostedTrees,
@@ -60,8 +61,12 @@ def run(path, frame):
         (MonotoneClassifier(**QUICK, model=TREES, classes=[0, 1, 2]), np.digitize(RISK, [-1, 1])),
         (MonotoneRegressor(**QUICK, model=ELU, loss="quantile", quantile=[0.4, 0.5]), RISK * 1e5),
         (MonotoneRegressor(**QUICK, model=SOFTPLUS, loss="gamma", exposure="policy"), RISK**2),
+        (
+            MonotoneRegressor(**CONSTRAINTS, model=AdditiveModel, loss="gamma", exposure="policy"),
+            RISK**2,
+        ),
     ],
-    ids=["blend", "ordered_classes", "quantiles", "exposure"],
+    ids=["blend", "ordered_classes", "quantiles", "exposure", "additive"],
 )
 def test_predictions_and_contributions_are_those_of_python(model, y, tmp_path):
     path, policy = tmp_path / "m.onnx", np.arange(400) % 9 + 1

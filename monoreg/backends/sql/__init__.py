@@ -1,0 +1,1 @@
+"""Additive models and trees as one SQL query. Importing these files needs the extra `sql`."""
