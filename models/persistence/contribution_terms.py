@@ -2,10 +2,10 @@
 
 import numpy as np
 import torch
-from monoreg.models.explain.exact import exact_contributions
 
 from monoreg.ir.model import TableModel
 from monoreg.ir.terms import Affine, Link, Stack, Sum, Term
+from monoreg.models.explain.exact import exact_contributions
 from monoreg.models.fitting.fitted import FittedModel
 
 
