@@ -3,7 +3,7 @@
 import importlib
 
 from monoreg.frontends.registry import Call, Model, describe_model
-from monoreg.ir.features import Feature, Features, Form, Rows
+from monoreg.ir.features import DescribedFeature, FeatureForm, Features, Rows
 from monoreg.ir.model import TableModel
 from monoreg.schema.column import Column
 from monoreg.schema.schema import Schema
@@ -33,11 +33,11 @@ def describe(model: Model, method: str, schema: Schema, example: Rows) -> TableM
     return TableModel(schema, describe_model(model, Call(raw, method)))
 
 
-def _raw_feature(position: int, column: Column) -> Feature:
+def _raw_feature(position: int, column: Column) -> DescribedFeature:
     if column.has_levels:  # The code of a level says nothing of its value.
-        form = Form.ARBITRARY
+        form = FeatureForm.ARBITRARY
     elif column.kind in ("date", "duration"):
-        form = Form.MONOTONE
+        form = FeatureForm.MONOTONE
     else:
-        form = Form.AFFINE
-    return Feature(frozenset([position]), form, is_raw=True)
+        form = FeatureForm.AFFINE
+    return DescribedFeature(frozenset([position]), form, is_raw=True)

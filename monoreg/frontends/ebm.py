@@ -14,7 +14,7 @@ from monoreg.frontends.registry import (
     register_library,
     require_known,
 )
-from monoreg.ir.features import Form, Rows, dense
+from monoreg.ir.features import FeatureForm, Rows, dense
 from monoreg.ir.links import class_probabilities, linked
 from monoreg.ir.parts import AdditivePart, LookupTable
 from monoreg.ir.terms import Term
@@ -53,7 +53,7 @@ def _describe(model: Model, call: Call) -> Term:
         feature, bins = given[position], model.bins_[position][level]
         if isinstance(bins, dict):
             facts += given.as_categories(position, bins, "")[1]
-            feature = feature.after(Form.ARBITRARY, "the EBM's coding of a category")
+            feature = feature.after(FeatureForm.ARBITRARY, "the EBM's coding of a category")
         described.append(feature)
     part = AdditivePart(given.then(compute, described, facts), tuple(tables), intercept)
     if call.method == "decision_function":

@@ -9,9 +9,9 @@ import numpy as np
 
 from monoreg.ir.features import (
     ColumnFact,
-    Feature,
+    DescribedFeature,
+    FeatureForm,
     Features,
-    Form,
     NotUnderstood,
     Rows,
     dense,
@@ -51,11 +51,11 @@ def design_features(design: Design, given: Features, build: Callable[[Rows], Row
     """The columns of the matrix that `build` makes of a frame, by the formula of `design`."""
     positions = {str(name): k for k, name in enumerate(given.example.columns)}
     reader = _Reader(given, positions)
-    described: dict[int, Feature] = {}
+    described: dict[int, DescribedFeature] = {}
     for indices, factors in _terms(design):
         parts = [reader.factor(factor) for factor in factors]
         if not parts:  # The intercept.
-            feature = Feature(frozenset([0]), Form.CONSTANT)
+            feature = DescribedFeature(frozenset([0]), FeatureForm.CONSTANT)
         elif len(parts) == 1:
             feature = parts[0]
         else:
@@ -129,7 +129,7 @@ class _Reader:
         self.given, self.positions = given, positions
         self.facts: list[ColumnFact] = []
 
-    def factor(self, factor: _Factor) -> Feature:
+    def factor(self, factor: _Factor) -> DescribedFeature:
         node, step = ast.parse(factor.code, mode="eval").body, f"the term {factor.code}"
         function = _function_name(node) if isinstance(node, ast.Call) else None
         is_wrapped = function in ("C", "bs", "poly")
@@ -139,7 +139,7 @@ class _Reader:
             return opaque(read or self.given.described, step)
         if factor.categories is not None:
             self.facts += inner.as_categories(0, factor.categories, step)[1]
-            return inner[0].after(Form.ARBITRARY, step)
+            return inner[0].after(FeatureForm.ARBITRARY, step)
         if function == "bs" and factor.knots is not None:
             degree = list(factor.knots).count(factor.knots[0]) - 1
             return inner.as_polynomial(0, degree, step, inner.cut_at(0, factor.knots))
@@ -169,12 +169,12 @@ class _Reader:
             return inner
         if function in _RESCALINGS:
             # The mean and the scale are not repeated here, so no later step may cut at its values.
-            rescaled = inner[0].after(Form.AFFINE, step)
+            rescaled = inner[0].after(FeatureForm.AFFINE, step)
             return replace(inner, described=[rescaled], compute=_not_repeated, example=None)
         if function not in _INCREASING:
             return None
         least = _INCREASING[function]
-        feature = inner[0].after(Form.MONOTONE, step, inner.cut_at(0, [least]))
+        feature = inner[0].after(FeatureForm.MONOTONE, step, inner.cut_at(0, [least]))
         return inner.then(lambda rows: getattr(np, function)(dense(rows)), [feature])
 
     def _with_number(
@@ -185,11 +185,11 @@ class _Reader:
         if inner is None or type(operator) not in functions:
             return None
         if not isinstance(operator, ast.Pow):
-            feature = inner[0].after(Form.AFFINE, step)
+            feature = inner[0].after(FeatureForm.AFFINE, step)
         elif isinstance(number, int):
             feature = inner.as_polynomial(0, number, step)
         else:
-            feature = inner[0].after(Form.MONOTONE, step, inner.cut_at(0, [0.0]))
+            feature = inner[0].after(FeatureForm.MONOTONE, step, inner.cut_at(0, [0.0]))
         return inner.then(lambda rows: functions[type(operator)](dense(rows), number), [feature])
 
 

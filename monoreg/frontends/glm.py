@@ -17,7 +17,7 @@ from monoreg.frontends.registry import (
     register_library,
     require_known,
 )
-from monoreg.ir.features import Features, Form, NotUnderstood, Rows, dense
+from monoreg.ir.features import FeatureForm, Features, NotUnderstood, Rows, dense
 from monoreg.ir.links import linked, powered
 from monoreg.ir.parts import LinearPart
 from monoreg.ir.terms import Term
@@ -94,7 +94,7 @@ def _glum_columns(model: Model, given: Features) -> list[Any]:
     by_name = dict(zip(map(str, given.example.columns), given.described, strict=True))
     require_known("glum's term", model.term_names_, by_name)
     return [
-        by_name[name].after(Form.ARBITRARY, "glum's coding of a category")
+        by_name[name].after(FeatureForm.ARBITRARY, "glum's coding of a category")
         if name in model.categorical_levels_
         else by_name[name]
         for name in model.term_names_

@@ -18,7 +18,16 @@ from monoreg.frontends.registry import (
     library_of,
     model_name,
 )
-from monoreg.ir.features import ColumnFact, Cut, Feature, Features, Form, NotUnderstood, Rows, dense
+from monoreg.ir.features import (
+    ColumnFact,
+    Cut,
+    DescribedFeature,
+    FeatureForm,
+    Features,
+    NotUnderstood,
+    Rows,
+    dense,
+)
 from monoreg.ir.links import class_probabilities, product, selected
 from monoreg.ir.model import TableModel
 from monoreg.ir.parts import LinearPart, ModulePart, OpaquePart
@@ -45,14 +54,16 @@ def encoded_features(encoding: Encoding, read: ReadCodes) -> Features:
             sources = encoding.sources(each)
             signs = {position: sign for position, sign in sources.items() if sign is not None}
             step = f"the derived column {each.column!r}"
-            described.append(Feature(frozenset(sources), Form.OPAQUE, signs=signs, step=step))
+            described.append(
+                DescribedFeature(frozenset(sources), FeatureForm.OPAQUE, signs=signs, step=step)
+            )
             continue
         position = encoding.schema.position(each.column)
         if not encoding.schema[position].is_ordered:
-            form = Form.ARBITRARY
+            form = FeatureForm.ARBITRARY
         else:  # A flag is set only by a missing cell or a special code, which stand apart.
-            form = Form.MONOTONE if each.kind == "value" else Form.CONSTANT
-        described.append(Feature(frozenset([position]), form))
+            form = FeatureForm.MONOTONE if each.kind == "value" else FeatureForm.CONSTANT
+        described.append(DescribedFeature(frozenset([position]), form))
 
     def compute(rows: Rows) -> np.ndarray:
         return encoding.expand_rows(read(rows)).numpy()
@@ -75,7 +86,7 @@ def describe_predictor(predictor: object, features: Features, width: int) -> Ter
 def with_exposure(rate: Term, position: int, read: ReadCodes) -> Term:
     """A rate above 0, times the column at `position`, whose numbers are above 0 too."""
     features = Features(
-        [Feature(frozenset([position]), Form.AFFINE)],
+        [DescribedFeature(frozenset([position]), FeatureForm.AFFINE)],
         lambda rows: read(rows)[:, [position]],
         code_of=position,
     )
@@ -134,19 +145,21 @@ class _Substitution:
         self.columns = [self._code(index, column) for index, column in enumerate(own.schema)]
         self.features = cache(self._features)
 
-    def _code(self, index: int, column: Column) -> Feature:
+    def _code(self, index: int, column: Column) -> DescribedFeature:
         """The code of one of the model's columns, as a function of the raw ones."""
         feature = self.given[index]
         if column.has_levels:
             if feature.is_raw:
                 self.facts.append(_levels_of(column, min(feature.columns)))
-            return feature.after(Form.ARBITRARY, self.name)
+            return feature.after(FeatureForm.ARBITRARY, self.name)
         if not column.special:
             return feature
         if feature.is_raw:
             self.facts.append(ColumnFact(min(feature.columns), special=column.special))
             return feature
-        return feature.after(Form.AFFINE, self.name, self.given.cut_at(index, column.special))
+        return feature.after(
+            FeatureForm.AFFINE, self.name, self.given.cut_at(index, column.special)
+        )
 
     def _features(self, inner: Features) -> Features:
         return Features(
@@ -160,17 +173,19 @@ class _Substitution:
         feature = self.columns[index]
         return feature.is_raw and not feature.cuts and self.given.of_column(index) == [index]
 
-    def _feature(self, inner: Feature) -> Feature:
-        if inner.form > Form.ARBITRARY:
+    def _feature(self, inner: DescribedFeature) -> DescribedFeature:
+        if inner.form > FeatureForm.ARBITRARY:
             columns = frozenset().union(*(self.columns[k].columns for k in inner.columns))
             signs = {k: sign for k, sign in inner.signs.items() if self._is_passed_on(k)}
-            return Feature(columns, Form.OPAQUE, signs=signs, step=inner.step or self.name)
+            return DescribedFeature(
+                columns, FeatureForm.OPAQUE, signs=signs, step=inner.step or self.name
+            )
         outer = self.columns[min(inner.columns)]
-        if inner.form > Form.MONOTONE:
-            return outer.after(Form.ARBITRARY, inner.step or self.name)
+        if inner.form > FeatureForm.MONOTONE:
+            return outer.after(FeatureForm.ARBITRARY, inner.step or self.name)
         for cut in inner.cuts:
             moved = Cut(self.features(cut.features), cut.index, cut.values)
-            outer = outer.after(Form.AFFINE, self.name, moved)
+            outer = outer.after(FeatureForm.AFFINE, self.name, moved)
         return outer.after(inner.form, self.name)
 
 

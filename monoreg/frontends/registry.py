@@ -21,6 +21,7 @@ from monoreg.probing.patches import find_patch
 
 # A fitted object of any library. Each frontend knows the attributes of its own.
 Model = Any
+Json = dict[str, Any]  # An object in a model's file.
 
 # The methods that may give a model's scores, from the most preferred.
 SCORING_METHODS = ("predict_proba", "decision_function", "predict")

@@ -25,7 +25,7 @@ class NotUnderstood(Exception):
     """A model cannot be described for a proof. The message is a clause that says why."""
 
 
-class Form(IntEnum):
+class FeatureForm(IntEnum):
     """What a feature does between two of its cuts, as its column rises."""
 
     CONSTANT = 0
@@ -51,7 +51,7 @@ class Cut:
 
 
 @dataclass(frozen=True, eq=False)
-class Feature:
+class DescribedFeature:
     """One input, as a function of the raw `columns`. Missing cells and special codes stand apart.
 
     Attributes:
@@ -66,41 +66,43 @@ class Feature:
     """
 
     columns: frozenset[int]
-    form: Form
+    form: FeatureForm
     cuts: tuple[Cut, ...] = ()
     is_raw: bool = False
     degree: int = 1
     argument: tuple[Features, int] | None = None
-    summands: tuple[Feature, ...] = ()
+    summands: tuple[DescribedFeature, ...] = ()
     signs: Mapping[int, int] = field(default_factory=dict)
     step: str = ""
 
     @property
     def column(self) -> int | None:
         """The one column that it is a known function of."""
-        return None if self.form >= Form.SUM else min(self.columns)
+        return None if self.form >= FeatureForm.SUM else min(self.columns)
 
-    def after(self, form: Form, step: str, cut: Cut | None = None) -> Feature:
+    def after(self, form: FeatureForm, step: str, cut: Cut | None = None) -> DescribedFeature:
         """What a step makes of it, if the step has `form` between the values of `cut`."""
         changed = replace(self, is_raw=False, signs={})
-        if self.form in (Form.CONSTANT, Form.ARBITRARY, Form.OPAQUE):
+        if self.form in (FeatureForm.CONSTANT, FeatureForm.ARBITRARY, FeatureForm.OPAQUE):
             return changed
-        if form == Form.AFFINE and cut is None:
+        if form == FeatureForm.AFFINE and cut is None:
             return changed
-        if self.form == Form.SUM:
+        if self.form == FeatureForm.SUM:
             return opaque([self], step)
-        if self.form == Form.POLYNOMIAL or form == Form.ARBITRARY:
-            return Feature(self.columns, Form.ARBITRARY, step=step)
+        if self.form == FeatureForm.POLYNOMIAL or form == FeatureForm.ARBITRARY:
+            return DescribedFeature(self.columns, FeatureForm.ARBITRARY, step=step)
         cuts = self.cuts if cut is None else (*self.cuts, cut)
-        return Feature(self.columns, form if form == Form.CONSTANT else max(self.form, form), cuts)
+        return DescribedFeature(
+            self.columns, form if form == FeatureForm.CONSTANT else max(self.form, form), cuts
+        )
 
 
-def opaque(features: Iterable[Feature], step: str) -> Feature:
+def opaque(features: Iterable[DescribedFeature], step: str) -> DescribedFeature:
     """What a step that is not understood may make of some features."""
     features = list(features)
     columns = frozenset().union(*(feature.columns for feature in features))
-    first_cause = next((each.step for each in features if each.form == Form.OPAQUE), step)
-    return Feature(columns, Form.OPAQUE, step=first_cause)
+    first_cause = next((each.step for each in features if each.form == FeatureForm.OPAQUE), step)
+    return DescribedFeature(columns, FeatureForm.OPAQUE, step=first_cause)
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ class Features:
         code_of: for monoreg's own models, the column whose code is the one feature.
     """
 
-    described: Sequence[Feature]
+    described: Sequence[DescribedFeature]
     compute: Callable[[Rows], Rows]
     example: Rows = field(default=None, repr=False)
     facts: tuple[ColumnFact, ...] = ()
@@ -142,7 +144,7 @@ class Features:
     def __len__(self) -> int:
         return len(self.described)
 
-    def __getitem__(self, index: int) -> Feature:
+    def __getitem__(self, index: int) -> DescribedFeature:
         return self.described[index]
 
     @property
@@ -153,7 +155,7 @@ class Features:
     def then(
         self,
         step: Callable[[Rows], Rows],
-        described: Sequence[Feature] | None = None,
+        described: Sequence[DescribedFeature] | None = None,
         facts: Iterable[ColumnFact] = (),
     ) -> Features:
         """The features after one more step. By default it leaves their forms as they are."""
@@ -190,7 +192,7 @@ class Features:
 
     def as_categories(
         self, index: int, known: Iterable[Any], step: str
-    ) -> tuple[Feature, list[ColumnFact]]:
+    ) -> tuple[DescribedFeature, list[ColumnFact]]:
         """A feature after a step that looks its value up among `known`, and what that states.
 
         A raw column that is looked up is a column of categories. A number that earlier steps have
@@ -198,41 +200,52 @@ class Features:
         """
         feature, known = self[index], tuple(known)
         numbers = [each for each in known if isinstance(each, int | float | np.number)]
-        if feature.form <= Form.MONOTONE and (numbers or not known):
-            looked_up = feature.after(Form.CONSTANT, step, self.cut_at(index, map(float, numbers)))
+        if feature.form <= FeatureForm.MONOTONE and (numbers or not known):
+            looked_up = feature.after(
+                FeatureForm.CONSTANT, step, self.cut_at(index, map(float, numbers))
+            )
         else:
-            looked_up = feature.after(Form.ARBITRARY, step)
+            looked_up = feature.after(FeatureForm.ARBITRARY, step)
         facts = [ColumnFact(min(feature.columns), categories=known)] if feature.is_raw else []
         return looked_up, facts
 
-    def as_polynomial(self, index: int, degree: int, step: str, cut: Cut | None = None) -> Feature:
+    def as_polynomial(
+        self, index: int, degree: int, step: str, cut: Cut | None = None
+    ) -> DescribedFeature:
         """A feature after a step that is a polynomial of it between the values of `cut`."""
         feature = self[index]
-        if feature.form == Form.CONSTANT:
-            return feature.after(Form.CONSTANT, step)
-        if feature.form > Form.MONOTONE:
-            return feature.after(Form.ARBITRARY, step)
+        if feature.form == FeatureForm.CONSTANT:
+            return feature.after(FeatureForm.CONSTANT, step)
+        if feature.form > FeatureForm.MONOTONE:
+            return feature.after(FeatureForm.ARBITRARY, step)
         cuts = feature.cuts if cut is None else (*feature.cuts, cut)
-        argument = None if feature.form == Form.AFFINE else (self, index)
-        return Feature(
-            feature.columns, Form.POLYNOMIAL, cuts, degree=degree, argument=argument, step=step
+        argument = None if feature.form == FeatureForm.AFFINE else (self, index)
+        return DescribedFeature(
+            feature.columns,
+            FeatureForm.POLYNOMIAL,
+            cuts,
+            degree=degree,
+            argument=argument,
+            step=step,
         )
 
-    def as_sum(self, step: str) -> Feature:
+    def as_sum(self, step: str) -> DescribedFeature:
         """A weighted sum of all the features."""
-        summands: list[Feature] = []
+        summands: list[DescribedFeature] = []
         for index, feature in enumerate(self.described):
-            if feature.form == Form.OPAQUE:
+            if feature.form == FeatureForm.OPAQUE:
                 summands.append(replace(feature, signs={}))
-            elif feature.form == Form.SUM:
+            elif feature.form == FeatureForm.SUM:
                 summands += feature.summands
-            elif feature.form == Form.MONOTONE:
+            elif feature.form == FeatureForm.MONOTONE:
                 # All the sums hold the same curve, so its multiples may offset one another.
                 summands.append(self.as_polynomial(index, 1, step))
             else:
                 summands.append(feature)
         columns = frozenset().union(*(feature.columns for feature in summands))
-        return Feature(columns, Form.SUM, summands=tuple(dict.fromkeys(summands)), step=step)
+        return DescribedFeature(
+            columns, FeatureForm.SUM, summands=tuple(dict.fromkeys(summands)), step=step
+        )
 
 
 def dense(rows: Rows, indices: Sequence[int] | None = None) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from monoreg.checks.tables.domains.pieces import PiecewiseFeatures, whole_numbers
 from monoreg.checks.tables.domains.table_domain import TableDomain, uniform
-from monoreg.ir.features import Form, NotUnderstood
+from monoreg.ir.features import FeatureForm, NotUnderstood
 from monoreg.ir.model import TableModel
 from monoreg.ir.terms import check_agreement
 
@@ -73,11 +73,13 @@ def _check_forms(piecewise: PiecewiseFeatures, random: np.random.Generator) -> N
             )
     matrix = piecewise.along(codes)
     for position, each in codes.items():
-        which = [k for k in piecewise.of_column(position) if features[k].form <= Form.MONOTONE]
+        which = [
+            k for k in piecewise.of_column(position) if features[k].form <= FeatureForm.MONOTONE
+        ]
         values = matrix[: len(each), which]
         if np.isinf(values).any():
             raise NotUnderstood("a step turns some numbers of the domain into infinity")
-        may_move = np.array([features[k].form != Form.CONSTANT for k in which], bool)
+        may_move = np.array([features[k].form != FeatureForm.CONSTANT for k in which], bool)
         least_move = _ROUNDING * np.ptp(np.nan_to_num(values), axis=0)
         for piece in np.split(values, np.searchsorted(each, piecewise.pieces(position)[0][1:])):
             steps = np.diff(piece, axis=0)

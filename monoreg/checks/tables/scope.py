@@ -9,16 +9,16 @@ from monoreg.checks.findings import Finding, features_of, hardest_method
 from monoreg.checks.tables.domains.table_domain import TableDomain
 from monoreg.checks.tables.subject import Subject
 from monoreg.checks.wording import feature_name, listed
-from monoreg.ir.features import Form
+from monoreg.ir.features import FeatureForm
 from monoreg.schema.column import WHOLE
 from monoreg.spec.claims import Claim
 from monoreg.spec.layout import Feature
 from monoreg.spec.shapes import Shape
 
-Values = dict[Feature, tuple[Any, ...]]
+LevelsByFeature = dict[Feature, tuple[Any, ...]]
 
 
-def box_and_levels(domain: TableDomain) -> tuple[dict[Feature, tuple[Any, Any]], Values]:
+def box_and_levels(domain: TableDomain) -> tuple[dict[Feature, tuple[Any, Any]], LevelsByFeature]:
     """The ends of each column that has an order, and the values of each that has a list."""
     box, levels = {}, {}
     for feature, column in zip(domain.features, domain.columns, strict=True):
@@ -101,6 +101,6 @@ def _proof_notes(subject: Subject) -> Iterator[str]:
             turn = domain.columns[position].label(description.turns[position])
             yield f"The {shape.kind} along {feature_name(shape.features[0])} turns at {turn}."
     features = (each for part in description.parts() for each in part.features.described)
-    unread = (each for each in features if each.form == Form.OPAQUE and not each.signs)
+    unread = (each for each in features if each.form == FeatureForm.OPAQUE and not each.signs)
     for step in dict.fromkeys(each.step for each in unread if not subject.is_own):
         yield f"The proof does not depend on {step}, which is not understood."

@@ -11,7 +11,7 @@ from monoreg.checks.findings import Cause, Finding, Obstacle, features_of
 from monoreg.checks.modules.auditing import examine_module, refute_from_rows
 from monoreg.checks.search.counterexample import Counterexample
 from monoreg.checks.tables.domains.points import Points, shaped_columns
-from monoreg.checks.tables.provers.base import Pair
+from monoreg.checks.tables.provers.base import FallingPair
 from monoreg.checks.tables.subject import Subject
 from monoreg.spec.claims import AnyConstraints, Claim
 from monoreg.spec.constraints import Constraints
@@ -55,7 +55,7 @@ class RowSearch:
             findings.append(replace(finding, counterexamples=found, obstacles=tuple(obstacles)))
         return findings
 
-    def counterexample(self, stated: Stated, pair: Pair) -> Counterexample:
+    def counterexample(self, stated: Stated, pair: FallingPair) -> Counterexample:
         """Two rows on which a direction fails."""
         shape = _as_shape(stated)
         return Counterexample(

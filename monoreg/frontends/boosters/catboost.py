@@ -16,6 +16,7 @@ import pandas as pd
 from monoreg.frontends.registry import (
     Call,
     Inputs,
+    Json,
     Library,
     Model,
     frontend,
@@ -23,13 +24,19 @@ from monoreg.frontends.registry import (
     require_known,
     require_numbers,
 )
-from monoreg.ir.features import Feature, Features, Form, NotUnderstood, Rows, dense, opaque
+from monoreg.ir.features import (
+    DescribedFeature,
+    FeatureForm,
+    Features,
+    NotUnderstood,
+    Rows,
+    dense,
+    opaque,
+)
 from monoreg.ir.links import class_probabilities, linked
 from monoreg.ir.parts import TreePart
 from monoreg.ir.terms import Term
 from monoreg.ir.trees import Ensemble, Tree, at_most
-
-Json = dict[str, Any]
 
 _FIELDS = "ctr_data features_info model_info oblivious_trees scale_and_bias trees"
 _CLASSIFIER_LINKS = {
@@ -85,7 +92,7 @@ class _Splits:
         self.first_statistic += sum(len(each.get("values", ())) for each in categorical)
         self.statistics = [each for each in info.get("ctrs", []) for _ in each["borders"]]
         self.outcomes: dict[int, int] = {}  # From `split_index` to the number of the outcome.
-        self.described: list[Feature] = []
+        self.described: list[DescribedFeature] = []
         self.places: list[tuple[int, int]] = []  # For each outcome, a tree and a level that has it.
 
     def test(self, split: Json, place: tuple[int, int] | None) -> tuple[int, float, bool]:
@@ -117,7 +124,7 @@ class _Splits:
 
         return self.given.then(compute, [*(self.given[k] for k in self.positions), *self.described])
 
-    def _outcome(self, split: Json) -> Feature:
+    def _outcome(self, split: Json) -> DescribedFeature:
         if split["split_type"] == "OneHotFeature":
             elements = [split]
         else:
@@ -131,7 +138,9 @@ class _Splits:
         step = "CatBoost's statistic of a combination of columns (see max_ctr_complexity)"
         if len(positions) > 1:
             return opaque([self.given[k] for k in positions], step)
-        return self.given[min(positions)].after(Form.ARBITRARY, "CatBoost's coding of a category")
+        return self.given[min(positions)].after(
+            FeatureForm.ARBITRARY, "CatBoost's coding of a category"
+        )
 
 
 def _oblivious_tree(tree: Json, number: int, splits: _Splits, scale: float) -> Tree:

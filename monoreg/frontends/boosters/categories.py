@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from monoreg.errors import InputError
-from monoreg.ir.features import ColumnFact, Features, Form, dense
+from monoreg.ir.features import ColumnFact, FeatureForm, Features, dense
 from monoreg.ir.parts import TreePart
 from monoreg.ir.trees import Ensemble
 
@@ -33,7 +33,9 @@ def coded(features: Features, levels: Callable[[int, int], Sequence[Any]]) -> Fe
 
     described = list(features.described)
     for position in positions:
-        described[position] = described[position].after(Form.ARBITRARY, "a categorical column")
+        described[position] = described[position].after(
+            FeatureForm.ARBITRARY, "a categorical column"
+        )
     return features.then(codes, described)
 
 

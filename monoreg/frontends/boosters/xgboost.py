@@ -19,6 +19,7 @@ from monoreg.frontends.boosters.xgboost_names import in_order_of_codes, stored_n
 from monoreg.frontends.registry import (
     Call,
     Inputs,
+    Json,
     Library,
     Model,
     frontend,
@@ -27,13 +28,11 @@ from monoreg.frontends.registry import (
     require_known,
     require_numbers,
 )
-from monoreg.ir.features import Features, Form, NotUnderstood, Rows, dense
+from monoreg.ir.features import FeatureForm, Features, NotUnderstood, Rows, dense
 from monoreg.ir.links import class_probabilities, linked
 from monoreg.ir.parts import LinearPart
 from monoreg.ir.terms import Term
 from monoreg.ir.trees import Ensemble, Tree, in_score
-
-Json = dict[str, Any]
 
 _MODEL_FIELDS = "cats gbtree_model_param iteration_indptr tree_info trees weight_drop"
 _TREE_FIELDS = (
@@ -109,7 +108,7 @@ def _with_absent_entries_missing(features: Features) -> Features:
         return values
 
     described = [
-        feature.after(Form.AFFINE, "a sparse matrix", features.cut_at(k, [0.0]))
+        feature.after(FeatureForm.AFFINE, "a sparse matrix", features.cut_at(k, [0.0]))
         for k, feature in enumerate(features.described)
     ]
     return features.then(filled, described)

@@ -15,11 +15,11 @@ from torch.nn import functional
 
 from monoreg.frontends.onnx.features import Entries
 from monoreg.frontends.onnx.graph import OneRowGraph
-from monoreg.ir.features import Form, NotUnderstood
+from monoreg.ir.features import FeatureForm, NotUnderstood
 from monoreg.ir.parts import LinearPart, ModulePart, Part
 
-Values = Mapping[str, Tensor]
-Step = Callable[[Values], Tensor]
+TensorValues = Mapping[str, Tensor]
+NetworkStep = Callable[[TensorValues], Tensor]
 
 # Each takes a tensor and the node's attributes. None ever falls, given `never_falls(attributes)`.
 ACTIVATIONS: dict[str, Callable[[Tensor, Mapping[str, Any]], Tensor]] = {
@@ -76,7 +76,9 @@ def network_part(entries: Entries, name: str) -> Part:
     # The steps follow whatever else mixes the columns, so the node to name is the last one.
     nodes = [each for each in inputs for _ in range(graph.size(each))]
     described = [
-        replace(feature, step=graph.describe(node)) if feature.form == Form.OPAQUE else feature
+        replace(feature, step=graph.describe(node))
+        if feature.form == FeatureForm.OPAQUE
+        else feature
         for feature, node in zip(features.described, nodes, strict=True)
     ]
     features = replace(features, described=described)
@@ -91,7 +93,7 @@ def network_part(entries: Entries, name: str) -> Part:
 
 
 class _Network(nn.Module):
-    def __init__(self, sizes: dict[str, int], steps: dict[str, Step], output: str) -> None:
+    def __init__(self, sizes: dict[str, int], steps: dict[str, NetworkStep], output: str) -> None:
         super().__init__()
         self.sizes, self.steps, self.output = sizes, steps, output
         # The audit calls a module in the type of its parameters.
@@ -116,11 +118,11 @@ class _Builder:
         self.reads: dict[str, list[str]] = {}
         self._linear: set[str] = set()
 
-    def is_linear(self, names: Mapping[str, Step]) -> bool:
+    def is_linear(self, names: Mapping[str, NetworkStep]) -> bool:
         """Whether all these steps are affine in their operands."""
         return self._linear.issuperset(names)
 
-    def step(self, name: str) -> Step | None:
+    def step(self, name: str) -> NetworkStep | None:
         """The step that computes a tensor, or None if its node is not understood."""
         graph, operation = self.graph, self.graph.operation(name)
         if not operation or np.asarray(graph.value[name]).dtype.kind != "f":
@@ -142,7 +144,7 @@ class _Builder:
             return self._reduction(name, operands)
         return self._elementwise(name, operands)
 
-    def _moved(self, sources: list[str], index: np.ndarray) -> Step:
+    def _moved(self, sources: list[str], index: np.ndarray) -> NetworkStep:
         graph = self.graph
         values = np.concatenate([np.ravel(graph.value[each]) for each in sources])
         is_variable = np.concatenate([[s in graph.variable] * graph.size(s) for s in sources])
@@ -151,13 +153,13 @@ class _Builder:
         places = _tensor(np.where(chosen, (np.cumsum(is_variable) - 1)[index], 0), int)
         keep, constants = _tensor(chosen), _tensor(np.where(chosen, 0, values[index]))
 
-        def step(values: Values) -> Tensor:
+        def step(values: TensorValues) -> Tensor:
             moved = torch.cat([values[each] for each in variable], 1).index_select(1, places)
             return moved if chosen.all() else moved * keep + constants
 
         return step
 
-    def _operand(self, operand: str, result: str) -> Step:
+    def _operand(self, operand: str, result: str) -> NetworkStep:
         """An operand of an elementwise node, with an entry for each of the result."""
         if operand not in self.graph.variable:
             constant = _tensor(self.graph.constant(operand, result))
@@ -167,7 +169,7 @@ class _Builder:
         index = _tensor(self.graph.broadcast(operand, result), int)
         return lambda values: values[operand].index_select(1, index)
 
-    def _elementwise(self, name: str, operands: list[str]) -> Step | None:
+    def _elementwise(self, name: str, operands: list[str]) -> NetworkStep | None:
         graph, operation = self.graph, self.graph.operation(name)
         known = (*ACTIVATIONS, *_OTHER_FUNCTIONS, *_OF_SEVERAL, "Cast", "Clip")
         if operation not in known or any(
@@ -191,7 +193,7 @@ class _Builder:
         rest = [each for each in others if each]
         return lambda values: reduce(_OF_SEVERAL[operation], [f(values) for f in (first, *rest)])
 
-    def _reduction(self, name: str, operands: list[str]) -> Step | None:
+    def _reduction(self, name: str, operands: list[str]) -> NetworkStep | None:
         graph, (source, *further) = self.graph, [each for each in operands if each]
         if self.reads[name] != [source]:
             return None
@@ -207,7 +209,7 @@ class _Builder:
             values[source].index_select(1, groups).unflatten(1, (count, -1)), 2
         )
 
-    def _product(self, name: str, operands: list[str]) -> Step | None:
+    def _product(self, name: str, operands: list[str]) -> NetworkStep | None:
         """A product of matrices, one of which is a constant, as one matrix on all the entries."""
         graph, given = self.graph, self.graph.attributes(name)
         variable = [each for each in operands[:2] if each in graph.variable]

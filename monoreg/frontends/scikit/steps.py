@@ -15,7 +15,7 @@ from sklearn.utils import _safe_indexing
 
 from monoreg.frontends.registry import Model, known_name, model_name
 from monoreg.frontends.scikit.tracing import trace_columns
-from monoreg.ir.features import ColumnFact, Feature, Features, Form, opaque
+from monoreg.ir.features import ColumnFact, DescribedFeature, FeatureForm, Features, opaque
 
 INCREASING = (np.exp, np.expm1, np.exp2, np.cbrt, np.tanh, np.arctan, np.arcsinh)
 # These increase from the given number on. Below it they give NaN, which an imputer may fill in.
@@ -31,18 +31,20 @@ class _Outputs:
 
     def __init__(self, given: Features, name: str) -> None:
         self.given, self.name = given, name
-        self.described: list[Feature] = []
+        self.described: list[DescribedFeature] = []
         self.facts: list[ColumnFact] = []
 
-    def add(self, index: int, form: Form, cut_at: Iterable[float] = (), times: int = 1) -> None:
+    def add(
+        self, index: int, form: FeatureForm, cut_at: Iterable[float] = (), times: int = 1
+    ) -> None:
         """Outputs that have `form` in one input, between the points at which it is `cut_at`."""
         points = list(cut_at)
-        if self.given.is_sparse and form != Form.AFFINE:
+        if self.given.is_sparse and form != FeatureForm.AFFINE:
             points.append(0.0)  # The step may leave the zeros of a sparse matrix as they are.
         cut = self.given.cut_at(index, points) if points else None
         self.described += [self.given[index].after(form, self.name, cut)] * times
 
-    def add_each(self, form: Form, cut_at: Sequence[float] = ()) -> None:
+    def add_each(self, form: FeatureForm, cut_at: Sequence[float] = ()) -> None:
         """One output for each input."""
         for index in range(len(self.given)):
             self.add(index, form, cut_at)
@@ -56,7 +58,9 @@ class _Outputs:
     def add_branch(self, branch: Features, weight: float | None) -> None:
         """The outputs of a transformer within this one."""
         for feature in branch.described:
-            self.described.append(feature if weight is None else feature.after(Form.AFFINE, ""))
+            self.described.append(
+                feature if weight is None else feature.after(FeatureForm.AFFINE, "")
+            )
         self.facts += branch.facts[len(self.given.facts) :]
 
 
@@ -126,12 +130,12 @@ def _union(step: Model, outputs: _Outputs) -> None:
 
 @_rule("StandardScaler", "RobustScaler", "MinMaxScaler", "MaxAbsScaler")
 def _scaler(step: Model, outputs: _Outputs) -> None:
-    outputs.add_each(Form.MONOTONE if getattr(step, "clip", False) else Form.AFFINE)
+    outputs.add_each(FeatureForm.MONOTONE if getattr(step, "clip", False) else FeatureForm.AFFINE)
 
 
 @_rule("PowerTransformer", "QuantileTransformer", "Binarizer")
 def _monotone(step: Model, outputs: _Outputs) -> None:
-    outputs.add_each(Form.MONOTONE)
+    outputs.add_each(FeatureForm.MONOTONE)
 
 
 @_rule(*_SELECTORS.split())
@@ -145,9 +149,9 @@ def _function(step: Model, outputs: _Outputs) -> None:
     if function is None:
         outputs.described = list(given.described)
     elif function in INCREASING and not step.kw_args:
-        outputs.add_each(Form.MONOTONE)
+        outputs.add_each(FeatureForm.MONOTONE)
     elif function in tuple(_INCREASING_FROM) and not step.kw_args:
-        outputs.add_each(Form.MONOTONE, [_INCREASING_FROM[function]])
+        outputs.add_each(FeatureForm.MONOTONE, [_INCREASING_FROM[function]])
     else:
         given = given.then(np.asarray) if step.validate and not given.is_sparse else given
         traced = partial(function, **step.kw_args or {})
@@ -164,7 +168,7 @@ def _marks(step: Model) -> list[float]:
 def _imputer(step: Model, outputs: _Outputs) -> None:
     # A column that had no value to learn from is dropped.
     for index in np.flatnonzero(step.keep_empty_features | ~pd.isna(step.statistics_)).tolist():
-        outputs.add(index, Form.AFFINE, _marks(step))
+        outputs.add(index, FeatureForm.AFFINE, _marks(step))
         outputs.described[-1] = replace(outputs.described[-1], is_raw=outputs.given[index].is_raw)
     if step.indicator_ is not None:
         _indicator(step.indicator_, outputs)
@@ -173,7 +177,7 @@ def _imputer(step: Model, outputs: _Outputs) -> None:
 @_rule("MissingIndicator")
 def _indicator(step: Model, outputs: _Outputs) -> None:
     for index in step.features_:
-        outputs.add(index, Form.CONSTANT, _marks(step))
+        outputs.add(index, FeatureForm.CONSTANT, _marks(step))
 
 
 @_rule("OrdinalEncoder")
@@ -208,7 +212,7 @@ def _one_hot_encoder(step: Model, outputs: _Outputs) -> None:
 def _bins(step: Model, outputs: _Outputs) -> None:
     for index, edges in enumerate(step.bin_edges_):
         times = 1 if step.encode == "ordinal" else len(edges) - 1
-        outputs.add(index, Form.CONSTANT, edges[1:-1], times)
+        outputs.add(index, FeatureForm.CONSTANT, edges[1:-1], times)
 
 
 @_rule("SplineTransformer")
@@ -220,7 +224,7 @@ def _splines(step: Model, outputs: _Outputs) -> None:
             feature = given.as_polynomial(index, max(step.degree, 1), outputs.name, cut)
             outputs.described += [feature] * times
         else:
-            outputs.add(index, Form.ARBITRARY, times=times)
+            outputs.add(index, FeatureForm.ARBITRARY, times=times)
 
 
 @_rule("PolynomialFeatures")
@@ -229,7 +233,7 @@ def _monomials(step: Model, outputs: _Outputs) -> None:
     for powers in step.powers_:
         factors = np.flatnonzero(powers).tolist()
         if not factors:
-            feature = Feature(frozenset([0]), Form.CONSTANT)
+            feature = DescribedFeature(frozenset([0]), FeatureForm.CONSTANT)
         elif len(factors) > 1:
             feature = opaque([given[k] for k in factors], f"a product in {outputs.name}")
         else:

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from monoreg.ir.features import Feature, Features, Rows, opaque
+from monoreg.ir.features import DescribedFeature, Features, Rows, opaque
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor"
 _OPERATORS = "lt le gt ge eq ne neg pos abs invert round"
@@ -29,7 +29,9 @@ class _Untraceable(BaseException):
     """No `Exception`, so that a step cannot catch it and go on by another path."""
 
 
-def trace_columns(step: Callable[[Rows], Rows], given: Features, name: str) -> list[Feature]:
+def trace_columns(
+    step: Callable[[Rows], Rows], given: Features, name: str
+) -> list[DescribedFeature]:
     """The outputs of a step, each an input as it was or else opaque. Empty if the trace fails."""
     example = given.example
     if not isinstance(example, pd.DataFrame | np.ndarray) or example.ndim != 2:

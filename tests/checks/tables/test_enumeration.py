@@ -11,7 +11,7 @@ import xgboost
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
 
 from monoreg import Constraints, audit
-from monoreg.checks.tables.provers.base import Task
+from monoreg.checks.tables.provers.base import DirectionTask as Task
 
 # Numbers are whole in training, so each threshold is at one or halfway: quarters meet every cell.
 AXES = {

@@ -8,7 +8,7 @@ import numpy as np
 
 from monoreg.checks.tables.domains.bisection import Thresholds, along, crossings
 from monoreg.checks.tables.domains.table_domain import TableDomain
-from monoreg.ir.features import Cut, Feature, Features, Form
+from monoreg.ir.features import Cut, DescribedFeature, FeatureForm, Features
 from monoreg.schema.column import WHOLE, Column
 
 # Whole numbers are taken one by one up to this many. Then nothing rests on a form.
@@ -39,10 +39,10 @@ class PiecewiseFeatures:
         """The features that may depend on a column."""
         return self._readers.get(position, [])
 
-    def curves(self, index: int, position: int) -> list[Feature]:
+    def curves(self, index: int, position: int) -> list[DescribedFeature]:
         """What a feature has of one column: itself, or some of its summands."""
         feature = self.features[index]
-        summands = feature.summands if feature.form == Form.SUM else (feature,)
+        summands = feature.summands if feature.form == FeatureForm.SUM else (feature,)
         return [each for each in summands if position in each.columns]
 
     def matrix(self, rows: np.ndarray) -> np.ndarray:
@@ -71,7 +71,9 @@ class PiecewiseFeatures:
         """The column on each of whose pieces a feature is monotone, if there is one."""
         feature = self.features[index]
         position = feature.column
-        if position is None or (feature.form > Form.MONOTONE and not self.is_listed(position)):
+        if position is None or (
+            feature.form > FeatureForm.MONOTONE and not self.is_listed(position)
+        ):
             return None
         return position
 
@@ -89,8 +91,8 @@ class PiecewiseFeatures:
         curves = self.curves(index, position)
         if self.features.encoding is not None:  # It bends only at a turn, and beyond the range.
             has_turn = self.features.encoding.encoders[position].shape is not None
-            return not has_turn and self.features[index].form <= Form.MONOTONE
-        return all(each.form <= Form.AFFINE and not each.cuts for each in curves)
+            return not has_turn and self.features[index].form <= FeatureForm.MONOTONE
+        return all(each.form <= FeatureForm.AFFINE and not each.cuts for each in curves)
 
     def directions(self, position: int) -> dict[int, int] | None:
         """Each feature that moves with a column, and which way, if that is so for any number."""
@@ -100,9 +102,9 @@ class PiecewiseFeatures:
         readers = self.followed(position)
         if column.has_levels and not is_encoding:
             return None
-        if any(features[k].form > Form.MONOTONE or features[k].cuts for k in readers):
+        if any(features[k].form > FeatureForm.MONOTONE or features[k].cuts for k in readers):
             return None
-        moving = [k for k in readers if features[k].form != Form.CONSTANT]
+        moving = [k for k in readers if features[k].form != FeatureForm.CONSTANT]
         signs = dict.fromkeys(moving, 1)
         if not all(features[k].is_raw for k in moving):
             low, high = self._at_ends_of_range(position)[:, moving]
@@ -131,8 +133,8 @@ class PiecewiseFeatures:
         rounds: dict[int, dict[Cut, int]] = defaultdict(dict)
         for position, readers in self._readers.items():
             curves = {each for index in readers for each in self.curves(index, position)}
-            curves = {each for each in curves if each.form != Form.OPAQUE}
-            needs_care = any(each.cuts or each.form > Form.MONOTONE for each in curves)
+            curves = {each for each in curves if each.form != FeatureForm.OPAQUE}
+            needs_care = any(each.cuts or each.form > FeatureForm.MONOTONE for each in curves)
             if np.array_equal(*pieces[position]) or not needs_care:
                 continue
             if (codes := whole_numbers(self.domain.columns[position])) is not None:

@@ -17,7 +17,7 @@ from monoreg.checks.tables.domains.pieces import PiecewiseFeatures
 _WORK_ONCE_REFUTED = 30_000
 
 
-class Pair(NamedTuple):
+class FallingPair(NamedTuple):
     """Two rows of codes, the model's output for each, and how far it goes the wrong way."""
 
     rows: np.ndarray
@@ -26,7 +26,7 @@ class Pair(NamedTuple):
 
 
 @dataclass(eq=False)
-class Task:
+class DirectionTask:
     """To decide whether `output` moves in `direction` as the column at `position` rises.
 
     Attributes:
@@ -46,7 +46,7 @@ class Task:
     is_one_part: bool
     random: np.random.Generator
     deadline: float = np.inf
-    pair: Pair | None = None
+    pair: FallingPair | None = None
     progress: str = ""
     _work: int = 0
 
@@ -88,7 +88,7 @@ class Task:
         before, after = (float(self.output(row[None])[0]) for row in rows)
         drop = self.direction * (before - after)
         if drop > max(limit, self.pair.drop if self.pair else 0):
-            self.pair = Pair(rows, (before, after), drop)
+            self.pair = FallingPair(rows, (before, after), drop)
         return drop > limit
 
 
@@ -107,18 +107,18 @@ class PartProver(ABC):
     def __init__(self, features: PiecewiseFeatures) -> None:
         self.features, self.domain = features, features.domain
 
-    def prepare(self, requests: Sequence[tuple[np.ndarray, Task]]) -> None:  # noqa: B027
+    def prepare(self, requests: Sequence[tuple[np.ndarray, DirectionTask]]) -> None:  # noqa: B027
         """Is told all that `prove` will be asked, in case that is quicker done at once."""
 
     @abstractmethod
-    def prove(self, weights: np.ndarray, task: Task) -> Sequence[Obstacle]:
+    def prove(self, weights: np.ndarray, task: DirectionTask) -> Sequence[Obstacle]:
         """What stands in the way of a proof on the domain. Offers `task` its suspects."""
 
     @abstractmethod
-    def holds_everywhere(self, weights: np.ndarray, task: Task) -> bool:
+    def holds_everywhere(self, weights: np.ndarray, task: DirectionTask) -> bool:
         """Whether a proof also holds for any other numbers, levels and missing values."""
 
-    def can_move(self, weights: np.ndarray, task: Task) -> bool:
+    def can_move(self, weights: np.ndarray, task: DirectionTask) -> bool:
         """Whether the part is known to read the task's column, though few rows may show that."""
         return False
 

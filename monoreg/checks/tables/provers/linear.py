@@ -11,8 +11,8 @@ from monoreg.checks.findings import Cause, Obstacle
 from monoreg.checks.tables.domains.bisection import along
 from monoreg.checks.tables.domains.pieces import PiecewiseFeatures
 from monoreg.checks.tables.domains.table_domain import apart_codes
-from monoreg.checks.tables.provers.base import PartProver, Task, unknown_step
-from monoreg.ir.features import Features, Form, NotUnderstood
+from monoreg.checks.tables.provers.base import DirectionTask, PartProver, unknown_step
+from monoreg.ir.features import FeatureForm, Features, NotUnderstood
 from monoreg.ir.parts import LinearPart
 
 # What rounding may add to a sum of terms, as a share of their size. Terms that offset one another
@@ -69,7 +69,7 @@ class LinearProver(PartProver):
         super().__init__(features)
         self.part = part
 
-    def prove(self, weights: np.ndarray, task: Task) -> Sequence[Obstacle]:
+    def prove(self, weights: np.ndarray, task: DirectionTask) -> Sequence[Obstacle]:
         coefficients = self.part.coefficients @ weights
         for index, sign in self.features.stated_signs(task.position).items():
             if sign * coefficients[index] >= 0:  # That term cannot fall.
@@ -91,7 +91,7 @@ class LinearProver(PartProver):
         text = "the linear model has a term that goes the wrong way"
         return [Obstacle(Cause.HIDDEN_FALL, text, per_feature=True)]
 
-    def holds_everywhere(self, weights: np.ndarray, task: Task) -> bool:
+    def holds_everywhere(self, weights: np.ndarray, task: DirectionTask) -> bool:
         signs, coefficients = (
             self.features.directions(task.position),
             self.part.coefficients @ weights,
@@ -148,11 +148,15 @@ class LinearProver(PartProver):
         for index in which:
             curves = self.features.curves(index, position)
             for curve in curves:
-                if curve.form == Form.OPAQUE or (curve.form == Form.ARBITRARY and not is_listed):
+                if curve.form == FeatureForm.OPAQUE or (
+                    curve.form == FeatureForm.ARBITRARY and not is_listed
+                ):
                     raise NotUnderstood(curve.step)
-            moving = [curve for curve in curves if curve.form != Form.CONSTANT]
+            moving = [curve for curve in curves if curve.form != FeatureForm.CONSTANT]
             # Two monotone features may offset one another at the ends of a piece, but not between.
-            keys = {index if each.form == Form.MONOTONE else each.argument for each in moving}
+            keys = {
+                index if each.form == FeatureForm.MONOTONE else each.argument for each in moving
+            }
             if is_listed or not keys:
                 continue
             if len(keys) > 1:
@@ -167,10 +171,10 @@ class LinearProver(PartProver):
 
     def _rounding(self, position: int, which: list[int]) -> float:
         features = self.features.features
-        forms = [features[k].form for k in which if features[k].form != Form.CONSTANT]
-        if all(form == Form.ARBITRARY for form in forms) or forms in (
-            [Form.AFFINE],
-            [Form.MONOTONE],
+        forms = [features[k].form for k in which if features[k].form != FeatureForm.CONSTANT]
+        if all(form == FeatureForm.ARBITRARY for form in forms) or forms in (
+            [FeatureForm.AFFINE],
+            [FeatureForm.MONOTONE],
         ):
             return _PLAIN_ROUNDING
         column = self.domain.columns[position]

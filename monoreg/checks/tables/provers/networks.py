@@ -17,7 +17,7 @@ from monoreg.checks.findings import Cause, Examination, Finding, Obstacle, harde
 from monoreg.checks.modules.auditing import examine_module
 from monoreg.checks.tables.domains.pieces import PiecewiseFeatures
 from monoreg.checks.tables.domains.table_domain import apart_codes
-from monoreg.checks.tables.provers.base import PartProver, Task
+from monoreg.checks.tables.provers.base import DirectionTask, PartProver
 from monoreg.ir.parts import ModulePart, dense_layer
 from monoreg.spec.claims import AnyConstraints, Claim
 from monoreg.spec.constraints import Constraints
@@ -39,7 +39,7 @@ class NetworkProver(PartProver):
         # What is known on the whole box, for each output, feature and direction.
         self._findings: dict[tuple[int, int, int], Finding] = {}
 
-    def prepare(self, requests: Sequence[tuple[np.ndarray, Task]]) -> None:
+    def prepare(self, requests: Sequence[tuple[np.ndarray, DirectionTask]]) -> None:
         """One audit of the module settles all the requests about single outputs, if it proves."""
         self._measure_signs({task.position for _, task in requests})
         wanted: dict[int, dict[int, int]] = defaultdict(dict)
@@ -60,7 +60,7 @@ class NetworkProver(PartProver):
                 key = int(claim.output or 0), box.index(claim.feature), claim.direction
                 self._findings[key] = finding
 
-    def prove(self, weights: np.ndarray, task: Task) -> Sequence[Obstacle]:
+    def prove(self, weights: np.ndarray, task: DirectionTask) -> Sequence[Obstacle]:
         if obstacles := self.not_understood(self.features.followed(task.position)):
             return obstacles
         findings = self._known_findings(weights, task.position)
@@ -74,7 +74,7 @@ class NetworkProver(PartProver):
             return obstacles
         return self._prove_by_splitting(weights, signs, task)
 
-    def holds_everywhere(self, weights: np.ndarray, task: Task) -> bool:
+    def holds_everywhere(self, weights: np.ndarray, task: DirectionTask) -> bool:
         findings = self._known_findings(weights, task.position)
         if findings is None or self.features.directions(task.position) != self._signs(
             task.position
@@ -156,7 +156,7 @@ class NetworkProver(PartProver):
         return []
 
     def _prove_by_splitting(
-        self, weights: np.ndarray, signs: dict[int, int], task: Task
+        self, weights: np.ndarray, signs: dict[int, int], task: DirectionTask
     ) -> Sequence[Obstacle]:
         network, stack = self.part.module, [self._box.whole(task.position)]
         if len(weights) > 1:
@@ -190,7 +190,7 @@ class NetworkProver(PartProver):
         return examine_module(network, constraints, box, data=self._start_rows, budget=budget)
 
     def _split(
-        self, pieces: ChosenPieces, examination: Examination, task: Task
+        self, pieces: ChosenPieces, examination: Examination, task: DirectionTask
     ) -> list[ChosenPieces]:
         """Tries the rows nearest to a counterexample. If they hold, two halves of `pieces`."""
         found, position = examination.counterexamples[0], task.position

@@ -12,7 +12,7 @@ import torch
 from monoreg.checks.findings import Cause, Method, Obstacle, hardest_method
 from monoreg.checks.search.monotone import OutOfTime
 from monoreg.checks.tables.domains.table_domain import TableDomain
-from monoreg.checks.tables.provers.base import PartProver, Task
+from monoreg.checks.tables.provers.base import DirectionTask, PartProver
 from monoreg.checks.tables.provers.linear import LinearProver
 from monoreg.checks.tables.provers.networks import NetworkProver
 from monoreg.checks.tables.provers.trees import TreeProver
@@ -41,7 +41,7 @@ class Goal:
     """
 
     direction: Direction
-    task: Task
+    task: DirectionTask
     needs: list[tuple[PartProver, np.ndarray]] = field(default_factory=list)
     obstacles: Sequence[Obstacle] | None = None
 
@@ -80,7 +80,7 @@ class Proving:
         def output(rows: np.ndarray) -> np.ndarray:
             return self.subject.scores(rows)[:, direction.output].astype(float)
 
-        task = Task(
+        task = DirectionTask(
             direction.position, direction.sign, output, self.tolerance, len(needs) == 1, self.random
         )
         return Goal(direction, task, needs)

@@ -15,7 +15,7 @@ from monoreg.checks.search.monotone import OutOfTime
 from monoreg.checks.tables.domains.bisection import Thresholds, crossings
 from monoreg.checks.tables.domains.pieces import PiecewiseFeatures
 from monoreg.checks.tables.domains.table_domain import apart_codes
-from monoreg.checks.tables.provers.base import PartProver, Task
+from monoreg.checks.tables.provers.base import DirectionTask, PartProver
 from monoreg.ir.parts import AdditivePart, TreePart
 from monoreg.ir.trees import Ensemble
 
@@ -83,7 +83,7 @@ class TreeProver(PartProver):
     def _cells_of_any_input(self) -> Cells:
         return feature_cells(self.ensemble, {feature: feature for feature in self.ensemble.splits})
 
-    def prove(self, weights: np.ndarray, task: Task) -> Sequence[Obstacle]:
+    def prove(self, weights: np.ndarray, task: DirectionTask) -> Sequence[Obstacle]:
         tested = [k for k in self.features.of_column(task.position) if k in self.ensemble.splits]
         if not tested:
             return []
@@ -118,7 +118,7 @@ class TreeProver(PartProver):
         )
         return [Obstacle(Cause.HIDDEN_FALL, text, per_feature=True)]
 
-    def holds_everywhere(self, weights: np.ndarray, task: Task) -> bool:
+    def holds_everywhere(self, weights: np.ndarray, task: DirectionTask) -> bool:
         work = count()
 
         def check_time() -> None:
@@ -131,7 +131,7 @@ class TreeProver(PartProver):
             return anywhere is not None and all(next(iter(each), None) is None for each in anywhere)
         return False
 
-    def can_move(self, weights: np.ndarray, task: Task) -> bool:
+    def can_move(self, weights: np.ndarray, task: DirectionTask) -> bool:
         ensemble = self.ensemble
         lowest, highest = ensemble.extremes(ensemble.value @ weights)
         tested = [k for k in self.features.of_column(task.position) if k in ensemble.splits]
@@ -162,7 +162,7 @@ class TreeProver(PartProver):
             if feature in ensemble.splits
         ]
 
-    def _offer(self, falls: Falls, task: Task) -> float:
+    def _offer(self, falls: Falls, task: DirectionTask) -> float:
         """Tries rows in each region where the trees fall, and returns the largest fall."""
         grid, largest = self.domain.grid(task.position, _SWEPT_CODES), 0.0
         for step, size, region in falls:
@@ -173,7 +173,7 @@ class TreeProver(PartProver):
                 falls.least = size
         return largest
 
-    def _rows_in(self, region: Region, task: Task) -> np.ndarray:
+    def _rows_in(self, region: Region, task: DirectionTask) -> np.ndarray:
         """The rows that are nearest to a region, with as few cells changed as it takes."""
         rows, cells = self.domain.sample(4096, task.random), self._cells
         moves = {}  # For each column, the cell that each row must move to, or -1.
