@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter
 
 from monoreg.experiments.reporting.summary import RATES, Group, Section
-from monoreg.experiments.reporting.swept import Sweep
+from monoreg.experiments.reporting.swept import SweptKey
 from monoreg.experiments.reporting.tables import score_name, score_scale
 from monoreg.experiments.storing.record import Run
 from monoreg.reporting.figures import BLUE, RED, new_figure
@@ -42,7 +42,7 @@ def trade_off(section: Section) -> Figure:
     return figure
 
 
-def along_key(sweep: Sweep) -> Figure:
+def along_key(sweep: SweptKey) -> Figure:
     """Test score against each violation rate, with a line through the values of a swept key."""
     figure, panels, scale = _score_against_rates(sweep.first)
     for panel, rate in zip(panels, RATES, strict=True):

@@ -29,14 +29,14 @@ class View(NamedTuple):
     metric: str | None = None
 
 
-class Interval(NamedTuple):
+class MeanOverSeeds(NamedTuple):
     """A mean over seeds, and half its 95% Student interval, which is NaN for one seed."""
 
     mean: float
     margin: float
 
     @classmethod
-    def of(cls, figures: Sequence[float | None]) -> "Interval":
+    def of(cls, figures: Sequence[float | None]) -> "MeanOverSeeds":
         values = np.array(figures, dtype=float)
         if len(values) == 1:
             return cls(values[0], np.nan)
@@ -61,12 +61,12 @@ class Group:
     label: str
     runs: list[Run]
 
-    def interval(self, figure: str) -> Interval:
+    def interval(self, figure: str) -> MeanOverSeeds:
         """Of one of the runs' `metrics`, such as "test" or "seconds"."""
-        return Interval.of([run.metrics.get(figure) for run in self.runs])
+        return MeanOverSeeds.of([run.metrics.get(figure) for run in self.runs])
 
-    def test_score(self, metric: str) -> Interval:
-        return Interval.of([_test_scores(run).get(metric) for run in self.runs])
+    def test_score(self, metric: str) -> MeanOverSeeds:
+        return MeanOverSeeds.of([_test_scores(run).get(metric) for run in self.runs])
 
     def differences(self, other: "Group") -> list[float]:
         """This group's test score less the other's, for each seed that both have."""
@@ -138,7 +138,7 @@ class Section:
         base, found = candidates[0], []
         for group in self.groups:
             if group is not base and (paired := group.differences(base)):
-                mean, margin = Interval.of(paired)
+                mean, margin = MeanOverSeeds.of(paired)
                 limits = mean - margin, mean + margin
                 found.append(Difference(group.label, base.label, len(paired), mean, *limits))
         return found

@@ -10,7 +10,7 @@ from monoreg.experiments.storing.record import Run
 
 
 @dataclass(frozen=True)
-class Sweep:
+class SweptKey:
     """Lines of groups that differ in `key` alone. Each point is a value and its group."""
 
     title: str
@@ -22,7 +22,7 @@ class Sweep:
         return next(iter(self.lines.values()))[0][1].runs[0]
 
 
-def sweeps(sections: Sequence[Section]) -> Iterator[Sweep]:
+def sweeps(sections: Sequence[Section]) -> Iterator[SweptKey]:
     """One for each key that takes several values in a section, or across a data set's sections."""
     for section in sections:
         yield from _sweeps(section.title, section.groups, of_data=False)
@@ -35,7 +35,7 @@ def sweeps(sections: Sequence[Section]) -> Iterator[Sweep]:
         yield from _sweeps(data if alone else f"{data}, {metric}", groups, of_data=True)
 
 
-def _sweeps(title: str, groups: list[Group], of_data: bool) -> Iterator[Sweep]:
+def _sweeps(title: str, groups: list[Group], of_data: bool) -> Iterator[SweptKey]:
     """The sweeps among `groups`, over either the keys of `data` or all the others."""
     keys = list(dict.fromkeys(key_of(line) for group in groups for line in group.runs[0].overrides))
     for key in keys:
@@ -52,7 +52,7 @@ def _sweeps(title: str, groups: list[Group], of_data: bool) -> Iterator[Sweep]:
             if len(points) > 1
         }
         if lines:
-            yield Sweep(title, key, lines)
+            yield SweptKey(title, key, lines)
 
 
 def _line_label(group: Group, groups: list[Group], keys: list[str]) -> str:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from monoreg.experiments.reporting.summary import RATES, Group, Interval, Section
+from monoreg.experiments.reporting.summary import RATES, Group, MeanOverSeeds, Section
 from monoreg.reporting.metrics import describe_metric
 
 TextTable = list[list[str]]
@@ -29,7 +29,7 @@ def main_table(section: Section) -> TextTable:
     header += ["status", "parameters", "seconds", "best step"]
     rows = [_method_row(section, group) for group in section.groups]
     if constant := section.constant:
-        scores = [Interval(constant.get(metric, math.nan), math.nan) for metric in metrics]
+        scores = [MeanOverSeeds(constant.get(metric, math.nan), math.nan) for metric in metrics]
         row = [CONSTANT, "", *map(_score, [section] * len(metrics), metrics, scores)]
         rows.append(row + [""] * (len(header) - len(row)))
     return [header, *rows]
@@ -65,7 +65,7 @@ def flat(metrics: dict[str, Any], prefix: str = "") -> dict[str, str]:
 def _method_row(section: Section, group: Group) -> list[str]:
     # Only the headline shows its interval, which leaves room for the other scores.
     further = [
-        _score(section, metric, Interval(group.test_score(metric).mean, math.nan))
+        _score(section, metric, MeanOverSeeds(group.test_score(metric).mean, math.nan))
         for metric in section.further_metrics
     ]
     step = group.interval("best_step").mean
@@ -93,11 +93,11 @@ def _places(section: Section, metric: str) -> int:
     return max(0, _SIGNIFICANT_DIGITS - 1 - magnitude)
 
 
-def _score(section: Section, metric: str, score: Interval) -> str:
+def _score(section: Section, metric: str, score: MeanOverSeeds) -> str:
     return _plus_minus(score, score_scale(metric), _places(section, metric))
 
 
-def _rate(share: Interval) -> str:
+def _rate(share: MeanOverSeeds) -> str:
     """A share in percent. Only a true zero is shown as 0."""
     if share.mean == 0:
         return "0"
@@ -106,7 +106,7 @@ def _rate(share: Interval) -> str:
     return _plus_minus(share, 100, max(2, -math.floor(math.log10(100 * share.mean))))
 
 
-def _plus_minus(interval: Interval, scale: int, places: int) -> str:
+def _plus_minus(interval: MeanOverSeeds, scale: int, places: int) -> str:
     mean, margin = (f"{scale * figure:.{places}f}" for figure in interval)
     if math.isnan(interval.mean):
         return ""

@@ -1,7 +1,7 @@
 """The study behind `train` and `compare`: fit one method, score it, and measure and audit it.
 
-It is the same for a table and for the user's own task. Each is a `Problem`, which knows how to fit
-a model to its kind of data.
+It is the same for a table and for the user's own task. Each has a `Fitter`, which knows how to fit
+a model to that kind of data.
 """
 
 import time
@@ -16,9 +16,9 @@ from monoreg.checks.verdict import Audit
 from monoreg.data.table import Table
 from monoreg.errors import InputError
 from monoreg.experiments.running.job import Job, Outcome, RunData, build
-from monoreg.experiments.studies.tabular import TableProblem
+from monoreg.experiments.studies.tabular import TableFitter
 from monoreg.experiments.studies.tasks.data import TaskData
-from monoreg.experiments.studies.tasks.problem import TaskProblem
+from monoreg.experiments.studies.tasks.fitting import TaskFitter
 from monoreg.experiments.studies.warm_up import warm_up
 from monoreg.repairing.result import Repair
 
@@ -57,8 +57,8 @@ class TrainedModel(Protocol):
         """The "curves" for the report, their "subject", and the features that are "not_drawn"."""
 
 
-class Problem(Protocol):
-    """A run's data together with its config."""
+class Fitter(Protocol):
+    """Fits the model of a run's config to the run's data."""
 
     def check(self) -> None:
         """Refuse, without training, a method that cannot take this data."""
@@ -74,13 +74,13 @@ class Problem(Protocol):
 
 def run(job: Job) -> Outcome:
     """Train on the training rows, pick the checkpoint on validation, and score the test rows."""
-    config, problem = job.config, _problem(job.config, job.data)
-    constant = {split: problem.constant_scores(split) for split in _SCORED_SPLITS}
+    config, fitter = job.config, _fitter(job.config, job.data)
+    constant = {split: fitter.constant_scores(split) for split in _SCORED_SPLITS}
     metric = _headline(config, constant["validation"])
-    warm_up(config, problem.rehearse)
+    warm_up(config, fitter.rehearse)
 
     start = time.perf_counter()
-    trained = problem.fit(job)
+    trained = fitter.fit(job)
     repaired = None
     if config.get("repair"):
         repaired = trained.repair(build(config.repair, seed=config.repair.get("seed", config.seed)))
@@ -114,19 +114,19 @@ def run(job: Job) -> Outcome:
 def check(config: DictConfig, data: RunData) -> None:
     """Raise now, before anything trains, what would stop this run."""
     check_number("experiment.audit_seconds", config.experiment.audit_seconds)
-    _problem(config, data).check()
+    _fitter(config, data).check()
 
 
 def headline(config: DictConfig, data: RunData) -> str:
     """The name of the score that a report shows first, and that a sweeper sees."""
-    return _headline(config, _problem(config, data).constant_scores("validation"))
+    return _headline(config, _fitter(config, data).constant_scores("validation"))
 
 
-def _problem(config: DictConfig, data: RunData) -> Problem:
+def _fitter(config: DictConfig, data: RunData) -> Fitter:
     if isinstance(data, Table):
-        return TableProblem(config, data)
+        return TableFitter(config, data)
     if isinstance(data, TaskData):
-        return TaskProblem(config, data)
+        return TaskFitter(config, data)
     raise InputError("This data is not a table. Choose the experiment that goes with it.")
 
 

@@ -50,8 +50,8 @@ _REHEARSAL_ROWS = 200
 _DAYS_A_YEAR = 365.2425
 
 
-class TableProblem:
-    """The supervised study's view of a `Table`."""
+class TableFitter:
+    """Fits an estimator to a `Table`."""
 
     def __init__(self, config: DictConfig, table: Table) -> None:
         self.config, self.table, self.scorer = config, table, TableScorer(table)
@@ -123,7 +123,7 @@ class TableProblem:
 class TrainedEstimator:
     """An estimator that was fitted to a table."""
 
-    problem: TableProblem
+    fitter: TableFitter
     model: MonotoneEstimator
     best_step: int | None
 
@@ -143,7 +143,7 @@ class TrainedEstimator:
         # A model may go on to train on the validation rows. It keeps its response from before.
         is_held_out = split == "validation"
         response = self.model.validation_response_ if is_held_out else self._response(split)
-        return self.problem.scorer.of_response(self.model.fitted_, response, split)
+        return self.fitter.scorer.of_response(self.model.fitted_, response, split)
 
     def rates(self) -> dict[str, Rate]:
         estimator, network, points = self.model, self.model.network_, _RANDOM_POINTS
@@ -177,7 +177,7 @@ class TrainedEstimator:
         }
 
     def _x(self, split: str) -> pd.DataFrame:
-        return self.problem.table.xy(split)[0]
+        return self.fitter.table.xy(split)[0]
 
     def _response(self, split: str) -> np.ndarray:
         fitted = self.model.fitted_

@@ -48,8 +48,8 @@ class Rescaled(nn.Module):
         return self.centre + self.scale * self.network(x)
 
 
-class TaskProblem:
-    """The supervised study's view of the user's `Splits`.
+class TaskFitter:
+    """Fits a network to the user's `Splits`.
 
     Attributes:
         by_output: The constraints of each output that has any.
@@ -161,7 +161,7 @@ class TaskProblem:
 class TrainedModule:
     """A task's model after training."""
 
-    problem: TaskProblem
+    fitter: TaskFitter
     model: Rescaled
     best_step: int | None
 
@@ -170,39 +170,39 @@ class TrainedModule:
         return sum(weight.numel() for weight in self.model.parameters())
 
     def repair(self, repair: Callable[..., Repair]) -> Repair:
-        problem = self.problem
-        constraints = problem.constraints(problem.loss.scale)
-        result = repair(self.model.network, constraints, problem.domain, data=self._sample("train"))
+        fitter = self.fitter
+        constraints = fitter.constraints(fitter.loss.scale)
+        result = repair(self.model.network, constraints, fitter.domain, data=self._sample("train"))
         self.model.network = result.model.eval()
         return result
 
     def scores(self, split: str) -> dict[str, float]:
-        batches = in_order(self.problem.data.rows[split], self.problem.chunk_rows)
-        return self.problem.scores(torch.cat([self._outputs(x) for x, _ in batches]), split)
+        batches = in_order(self.fitter.data.rows[split], self.fitter.chunk_rows)
+        return self.fitter.scores(torch.cat([self._outputs(x) for x, _ in batches]), split)
 
     def rates(self) -> dict[str, Rate]:
-        problem = self.problem
+        fitter = self.fitter
         return violation_rates(
             self.model,
-            problem.constraints(),
-            problem.domain,
+            fitter.constraints(),
+            fitter.domain,
             train=self._sample("train"),
             test=self._sample("test"),
-            n=problem.data.sample_rows,
+            n=fitter.data.sample_rows,
         )
 
     def audit(self, budget: float) -> Audit:
-        problem, x = self.problem, self._sample("train")
-        return audit(self.model, problem.constraints(), problem.domain, data=x, budget=budget)
+        fitter, x = self.fitter, self._sample("train")
+        return audit(self.model, fitter.constraints(), fitter.domain, data=x, budget=budget)
 
     def curves(self) -> dict[str, Any]:
-        problem = self.problem
-        x, several = problem.data.sample("test", _CURVE_ROWS)[0], problem.loss.outputs > 1
-        curves = response_curves(self._outputs, problem.by_output, problem.domain, x, several)
-        return curves | {"subject": problem.loss.subject}
+        fitter = self.fitter
+        x, several = fitter.data.sample("test", _CURVE_ROWS)[0], fitter.loss.outputs > 1
+        curves = response_curves(self._outputs, fitter.by_output, fitter.domain, x, several)
+        return curves | {"subject": fitter.loss.subject}
 
     def _sample(self, split: str) -> Any:
-        return to_device(self.problem.data.sample(split)[0], self.model.scale.device)
+        return to_device(self.fitter.data.sample(split)[0], self.model.scale.device)
 
     @torch.no_grad()
     def _outputs(self, x: Any) -> Tensor:
