@@ -9,6 +9,8 @@ from typing import Any
 
 FORMAT = 3
 _READ_TABLE = "monoreg.data.io.own.read_table"
+# A user's own trainer config may leave these out, and then means the same as one that has them.
+_OPTIONAL_TRAINER_KEYS = {"optimizer": None, "precision": "float32"}
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ class Run:
 
         It is never stored, so a run of an earlier format has today's once it is migrated.
         """
-        config = self.config | {"data": self.data_config}
+        trainer = _OPTIONAL_TRAINER_KEYS | self.config.get("trainer", {})
+        config = self.config | {"data": self.data_config, "trainer": trainer}
         return digest(config, self.source, self.code, self.labels["method"])
 
     @property

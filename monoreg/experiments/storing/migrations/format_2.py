@@ -9,7 +9,6 @@ from typing import Any
 
 from monoreg.experiments.storing.record import checksum
 
-_NEW_TRAINER_KEYS = {"optimizer": None, "precision": "float32"}
 # For these models, the values that stood where "auto" does today.
 _DEFAULT_MODELS_TRAINER = {"epochs": 400, "batch_size": 128, "lr": 0.02, "weight_decay": 0.2}
 _NOW_AUTO: dict[str, tuple[str, dict[str, Any]]] = {
@@ -45,7 +44,6 @@ def to_format_3(record: dict[str, Any], folder: Path) -> dict[str, Any]:
     record["supervised"] = record.pop("tabular")
     record["figures"] = {text: f"figure{i}.png" for i, text in enumerate(record["figures"])}
     config = record["config"]
-    config["trainer"] = _NEW_TRAINER_KEYS | config["trainer"]
     section, earlier = _NOW_AUTO.get(config["model"].get("_target_"), ("trainer", {}))
     if record["labels"]["method"] == "dln":  # It used a given value as given, even then.
         given = {line.lstrip("+").partition("=")[0] for line in record["overrides"]}
