@@ -13,7 +13,9 @@ from monoreg.probing.probe import Probe
 
 # Kernels sum in an order that depends on the batch's size, so equal rows may differ by rounding.
 _FEW_ULPS = 2
-_IN_FLOAT64 = 1e-9  # Of the outputs' size: far above rounding, and far below any use of a row.
+# In float64, a change counts above the first share of the typical output, as the model may still
+# do a step in float32. Beside huge outputs, it counts above the second share of the row's own.
+_OF_TYPICAL, _OF_OWN, _ROUNDING_IN_FLOAT64 = 1e-6, 1e-4, 1e-10
 _ULPS_OF_A_DEEP_MODEL = 256
 _LARGEST_ALLOWANCE = 2.0**-5  # Four units in the last place of bfloat16, or of an 8-bit integer.
 
@@ -25,14 +27,16 @@ def mixes_rows(probe: Probe, points: Tensor) -> bool:
     unit = torch.finfo(scores.dtype).eps
     if (changes <= _FEW_ULPS * unit * scores.abs()).all():
         return False
-    exact = probe.precisely(partial(_scores_and_changes, probe), points)
-    if exact is not None and exact.dtype == torch.float64:
-        (scores, changes), allowance = exact, _IN_FLOAT64
-    else:
-        allowance = _rounding_allowance(probe, unit)
+    if (widened := probe.precisely(partial(_scores_and_changes, probe), points)) is not None:
+        scores, changes = widened
     # The median keeps a few huge outputs, as behind a log link, from hiding the other rows.
-    sizes = scores.abs() + scores.abs().median(0).values
-    return bool((changes > allowance * sizes).any())
+    own, typical = scores.abs(), scores.abs().median(0).values
+    if scores.dtype == torch.float64:
+        limits = (_OF_TYPICAL * (own + typical)).minimum(_OF_OWN * own)
+        limits = limits.maximum(_ROUNDING_IN_FLOAT64 * typical)
+    else:
+        limits = _rounding_allowance(probe, unit) * (own + typical)
+    return bool((changes > limits).any())
 
 
 def _scores_and_changes(probe: Probe, points: Tensor) -> Tensor:

@@ -253,6 +253,11 @@ def _notes(decision: Decision, probe: HostProbe, dtype: str) -> tuple[str, ...]:
             f"Rounding in {dtype} moves the output by up to {share:.0%} of the whole effect of "
             f"{listed(names)}, in either direction. {advice}"
         )
+    if decision.finiteness.trusts_a_branch and decision.proofs:
+        notes.append(
+            "A branch with no constrained feature is too deep to bound. The proof takes it to give "
+            "no overflow or NaN, and a search for its extremes found none."
+        )
     if probe.used_cuda:
         notes.append(
             "TF32 was off for the checks. With it on, as it is for convolutions by default, "

@@ -22,7 +22,8 @@ from monoreg.graph.bounds.values import NodeBounds, value_bounds
 from monoreg.graph.intervals import Interval
 from monoreg.graph.nodes import Graph, Node
 
-_MOST_HALVINGS = 24
+_MOST_COEFFICIENTS, _MOST_BOXES = 1 << 22, 1024  # Of the linear bounds, over all halvings.
+_MOST_HALVINGS = 24  # Beyond this, float32 cannot tell the halves of a side apart.
 
 
 class Fault(NamedTuple):
@@ -32,17 +33,24 @@ class Fault(NamedTuple):
     problem: str
 
 
-def find_fault(graph: Graph, box: Interval) -> Fault | None:
+def find_fault(graph: Graph, box: Interval, observed: NodeBounds | None = None) -> Fault | None:
     """A node that the bounds cannot show to be safe on the (1, inputs) box, or None.
 
     Pass `graph.with_untraced_inputs()`, so that what feeds a part that is not traced counts too.
+    `observed` gives nodes that are taken to stay at the size of these (1, width) ranges.
     """
-    checker = _Checker(graph, is_unbounded=not bool(box.size().isfinite().all()))
+    checker = _Checker(graph, observed or {}, is_unbounded=not bool(box.size().isfinite().all()))
     fault, _, _ = checker.check(box, use_linear_bounds=False)
-    boxes, most_boxes = box, most_linear_boxes(graph)
-    for _ in range(_MOST_HALVINGS):
-        if fault is None or len(boxes.low) > most_boxes:
+    if not most_linear_boxes(graph):
+        return fault
+    # This does not watch the clock, so it gets a fraction of a second's work, and one box at least.
+    coefficients = graph.input.width * sum(node.width for node in graph.nodes)
+    boxes, boxes_left = box, max(1, min(_MOST_BOXES, _MOST_COEFFICIENTS // coefficients))
+    can_be_halved = bool((box.high - box.low).isfinite().any())
+    for _ in range(_MOST_HALVINGS if can_be_halved else 1):
+        if fault is None or len(boxes.low) > boxes_left:
             break
+        boxes_left -= len(boxes.low)
         fault, is_unsafe, influence = checker.check(boxes, use_linear_bounds=True)
         unsafe = Interval(boxes.low[is_unsafe], boxes.high[is_unsafe])
         boxes = halves(unsafe, influence[is_unsafe], box)
@@ -50,17 +58,21 @@ def find_fault(graph: Graph, box: Interval) -> Fault | None:
 
 
 class _Checker:
-    def __init__(self, graph: Graph, is_unbounded: bool) -> None:
+    def __init__(self, graph: Graph, observed: NodeBounds, is_unbounded: bool) -> None:
         self.graph, self.is_unbounded, self.used = graph, is_unbounded, _used_units(graph)
-        self.calls = [node for node in graph.nodes if isinstance(node, nodes.Untraced)]
+        untraced = (node for node in graph.nodes if isinstance(node, nodes.Untraced))
+        self.observed = {node: _recorded_range(node) for node in untraced} | observed
 
     def check(
         self, boxes: Interval, use_linear_bounds: bool
     ) -> tuple[Fault | None, Tensor, Tensor]:
         """The first fault, which boxes have one, and how much each input moves the faulty units."""
-        as_recorded = {node: _recorded_range(node, len(boxes.low)) for node in self.calls}
-        likely, coefficients = self._bounds(boxes, as_recorded, use_linear_bounds)
-        possible = self._bounds(boxes, {}, use_linear_bounds)[0] if self.calls else likely
+        as_observed = {
+            node: bounds.map(lambda side: side.expand(len(boxes.low), -1))
+            for node, bounds in self.observed.items()
+        }
+        likely, coefficients = self._bounds(boxes, as_observed, use_linear_bounds)
+        possible = self._bounds(boxes, {}, use_linear_bounds)[0] if self.observed else likely
         first, influence = None, torch.zeros_like(boxes.low)
         is_unsafe = torch.zeros_like(boxes.low[:, 0], dtype=torch.bool)
         for node in self.graph.nodes[1:]:
@@ -112,7 +124,7 @@ class _Checker:
             (low, high), limits = possible[node], torch.iinfo(dtype)
             if isinstance(node, nodes.Gather | nodes.Untraced):  # These only pass integers on.
                 return torch.zeros_like(low, dtype=torch.bool)
-            if dtype == torch.int64 and self.calls:  # Sums of counts and indices stay far below.
+            if dtype == torch.int64 and self.observed:  # Sums of counts and indices stay far below.
                 low, high = likely[node]
             return ~((low >= float(limits.min)) & (high <= float(limits.max)))
         size = likely[node].size()
@@ -137,9 +149,9 @@ def _undefined(activation: Activation) -> str:
     return f"takes {activation.name} of a value that may be {limit}"
 
 
-def _recorded_range(node: nodes.Untraced, boxes: int) -> Interval:
+def _recorded_range(node: nodes.Untraced) -> Interval:
     sample = node.sample.double().nan_to_num(0, 0, 0)
-    return Interval(sample.amin(0), sample.amax(0)).map(lambda side: side.expand(boxes, -1))
+    return Interval(*sample.aminmax(dim=0, keepdim=True))
 
 
 def _used_units(graph: Graph) -> dict[Node, Tensor]:

@@ -21,9 +21,9 @@ def linear_bounds(
 ) -> tuple[NodeBounds, dict[Node, Tensor]]:
     """Bounds at least as tight as `value_bounds`, and (boxes, features, width) coefficients.
 
-    `fixed` gives the bounds of some nodes that are not traced.
+    `fixed` gives the bounds of some linear nodes, or of nodes that are not traced.
     """
-    middle = boxes.middle()
+    middle, fixed = boxes.middle(), fixed or {}
     radius = (1 + SLACK) * torch.maximum(boxes.high - middle, middle - boxes.low)
     bounded = radius.isfinite()
     values, coefficients = (
@@ -34,11 +34,11 @@ def linear_bounds(
     radii = {graph.input: radius.where(bounded, 0)}
     for node in graph.nodes[1:]:
         inputs = [values[source] for source in node.sources]
-        plain = fixed[node] if fixed and node in fixed else value_rule(node, inputs, SLACK)
+        plain = fixed[node] if node in fixed else value_rule(node, inputs, SLACK)
         # The coefficients are rounded too, by at most this share of their total size.
         rest = [_padded(rests[source], SLACK * radii[source]) for source in node.sources]
         given = [coefficients[source] for source in node.sources]
-        if isinstance(node, LINEAR):
+        if isinstance(node, LINEAR) and node not in fixed:
             coefficients[node] = linear_part(node, given)
             rests[node] = value_rule(node, rest, SLACK)
         elif isinstance(node, nodes.Clamp | nodes.Leaky | nodes.Elementwise):

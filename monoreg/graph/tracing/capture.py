@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from monoreg import torch_private
+from monoreg.graph.bounds.dependence import constrained_inputs
 from monoreg.graph.bounds.values import evaluate
 from monoreg.graph.nodes import Free, Graph, Node, Untraced
 from monoreg.graph.tracing.batch_size import BatchSizedCalls, Namespace, symbolic_len
@@ -165,8 +166,7 @@ def _record(probe: Probe, points: Tensor, watched: Watched, per_row: tuple[int, 
 
 
 def _new_recording(probe: Probe, sample: Tensor) -> Recording:
-    constrained = torch.zeros_like(sample[0], dtype=torch.bool)
-    constrained[_constrained_columns(probe)] = True
+    constrained = constrained_inputs(probe.claims, sample.shape[1])
     levels, devices = probe.domain.discrete, (probe.device, probe.default_device)
     return Recording(probe.modules[0], sample, constrained, follow, levels, *devices)
 
@@ -228,13 +228,6 @@ def _count_free(graph: Graph) -> int:
 def _with_arguments(points: Tensor, arguments: Tensor) -> Tensor:
     rows = torch.arange(len(points), device=CPU) % len(arguments)
     return torch.cat([points.cpu().double(), arguments[rows]], 1)
-
-
-def _constrained_columns(probe: Probe) -> list[int]:
-    claims = probe.claims
-    columns = [claims.domain.index(claim.feature) for claim in claims.declared]
-    features = [feature for shape in claims.shapes for feature in shape.features]
-    return columns + [column for each in features for column in claims.domain.columns(each)]
 
 
 def _sorted_modules(model: nn.Module) -> tuple[list[nn.Module], ...]:

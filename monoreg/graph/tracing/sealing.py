@@ -5,6 +5,7 @@ traced. Its result has a slope of 0 all the same. What could spoil a proof is st
 behind, which the traced code around it would take for a constant. So that code must not read it.
 """
 
+import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -21,6 +22,7 @@ from monoreg.graph.tracing.tracer import Patched, Recording, Unsupported, tracer
 from monoreg.probing.patches import OUR_LIBRARIES, find_forward_hook
 
 _OF_EVERY_MODULE = frozenset(dir(nn.Module()))
+_WATCHING = threading.Lock()  # All modules share the method that watches them.
 _DATA = (Tensor, np.ndarray, Number, str, list, tuple, dict, set, type(None))
 
 
@@ -51,11 +53,12 @@ def refusing_reads(sealed: Collection[nn.Module], recording: Recording) -> Itera
             )
         return object.__getattribute__(module, name)
 
-    nn.Module.__getattribute__ = get_attribute  # type: ignore[method-assign, assignment]
-    try:
-        yield
-    finally:
-        del nn.Module.__getattribute__
+    with _WATCHING:
+        nn.Module.__getattribute__ = get_attribute  # type: ignore[method-assign, assignment]
+        try:
+            yield
+        finally:
+            del nn.Module.__getattribute__
 
 
 def _is_state(module: nn.Module, name: str) -> bool:

@@ -73,6 +73,17 @@ def test_a_proof_holds_everywhere_only_if_nothing_can_overflow(function, everywh
     assert (verdict.status, verdict.everywhere) == ("proved", everywhere)
 
 
+def test_a_deep_free_branch_is_trusted_unless_a_search_makes_it_overflow(prover_alone):
+    layers = [each for _ in range(12) for each in (nn.Linear(64, 64), nn.ReLU())]
+    branch = nn.Sequential(nn.Linear(12, 64), *layers, nn.Linear(64, 1))
+    gated = Custom(lambda m, x: x[:, :1] * m.branch(x[:, 1:]).exp(), branch=branch)
+    verdict = audit(gated, RISING, BOX)
+    assert (verdict.status, verdict.everywhere) == ("proved", False)
+    assert "too deep to bound" in str(verdict)
+    overflows = beside_a_branch(lambda s: ((88 - 10 * s[:, None]) @ torch.ones(1)).exp(), -0.3)
+    assert audit(overflows, RISING, BOX).status == "unknown"
+
+
 def along_the_batch(layer):
     return Custom(lambda m, x: m.layer(x[:, None, :2])[0][:, 0, :1], layer=layer)
 
