@@ -141,3 +141,16 @@ def test_a_code_that_training_saw_counts_though_no_split_and_no_given_row_has_it
     model = lightgbm.LGBMRegressor(min_data_per_group=1, num_leaves=2, verbose=-1, n_estimators=1)
     model.fit(x, x["a"] == 3, categorical_feature=["a"])
     assert audit(model, Constraints(["a"]), data=x[x["a"] != 2]).levels == {"a": (1, 2, 3)}
+
+
+@pytest.mark.parametrize("first", [[0, 1], [0, 0.25, 0.5, 0.75, 1]])
+@pytest.mark.filterwarnings("ignore:The model does not say")
+def test_a_list_of_two_truth_values_does_not_spoil_an_earlier_column(first):
+    rows = pd.DataFrame({"a": np.resize(first, 120), "flag": np.repeat([False, True], 60)})
+    typed = rows.astype({"flag": pd.CategoricalDtype([False, True], ordered=True)})
+    model = lightgbm.LGBMRegressor(min_child_samples=5, verbose=-1, **QUICK)
+    model.fit(typed, rows["flag"] - rows["a"])
+    found = audit(model, Constraints(["a"]), data=rows).counterexamples[0]
+    assert found.drop == pytest.approx(
+        np.ptp(model.predict(typed[typed["flag"] == found.before["flag"]]))
+    )

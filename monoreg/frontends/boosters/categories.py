@@ -57,11 +57,17 @@ def tree_part(
 def as_category(cells: pd.Series, levels: Sequence[Any]) -> pd.Series:
     """The cells as a `category` that has these levels, and after them any others that it needs."""
     cells = cells.astype(object)
-    is_known = cells.isin(levels)
-    unseen = cells[cells.notna() & ~is_known].unique().tolist()
-    if unseen and not is_known.any():
+    values = cells.dropna().unique().tolist()
+    # By Python's equality, in which True is 1. pandas would take the two for different values.
+    known = {level: code for code, level in enumerate(levels)}
+    unseen = [value for value in values if value not in known]
+    if unseen and len(unseen) == len(values):
         raise InputError(
             f"Column {cells.name!r} holds {unseen[:3]}, but the model's categories there are "
             f"{list(levels[:8])}. Write them as they were in training."
         )
-    return cells.astype(pd.CategoricalDtype([*levels, *unseen]))
+    known |= {value: code for code, value in enumerate(unseen, len(levels))}
+    codes = [known.get(cell, -1) for cell in cells]
+    return pd.Series(
+        pd.Categorical.from_codes(codes, [*levels, *unseen]), cells.index, name=cells.name
+    )

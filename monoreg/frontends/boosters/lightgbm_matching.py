@@ -31,7 +31,8 @@ def category_positions(
     seen = [SeenInTraining(each) for each in ranges]
     pairs = [[(levels, *column) for column in zip(values, seen, strict=True)] for levels in lists]
     could_hold = np.array([[_could_hold(*pair) for pair in row] for row in pairs])
-    matches = _distinct_matches(lists, could_hold, ~is_text)
+    keeps_values = np.array([[_keeps_values(*pair[:2]) for pair in row] for row in pairs])
+    matches = _distinct_matches(could_hold, ~is_text, keeps_values)
     if len(matches) == 1:
         return matches[0]
     if not matches:
@@ -47,7 +48,7 @@ def category_positions(
         not is_text[k] and (not could_hold[:, k].any() or seen[k].includes(values[k]))
         for k in range(len(values))
     ]
-    fitting = _distinct_matches(lists, could_hold & fits, np.array(fits_as_number))
+    fitting = _distinct_matches(could_hold & fits, np.array(fits_as_number), keeps_values)
     first, second = (frame.columns[each].tolist() for each in matches)
     if len(fitting) != 1:
         raise InputError(
@@ -105,21 +106,25 @@ def _fits(levels: list[Any], values: pd.Series, seen: SeenInTraining) -> bool:
     return not seen.is_range or seen.includes([codes[cell] for cell in cells])
 
 
+def _keeps_values(levels: list[Any], values: pd.Series) -> bool:
+    """Whether each value would be coded as itself, as by the list 0, 1, 2, ..."""
+    return levels == list(range(len(levels))) and set(values.tolist()) <= set(levels)
+
+
 def _distinct_matches(
-    lists: Sequence[list[Any]], may_take: np.ndarray, may_be_number: np.ndarray
+    may_take: np.ndarray, may_be_number: np.ndarray, keeps_values: np.ndarray
 ) -> list[list[int]]:
     """Up to two ways to give the lists to columns in order, which would give different codes.
 
-    The list 0, 1, 2, ... codes each value as itself, so it does not matter which column gets it.
+    `may_take` and `keeps_values` are (lists, columns).
     """
-    keeps_values = [levels == list(range(len(levels))) for levels in lists]
     # For each number of lists given so far: the matches, under the positions that matter.
-    partial: list[dict[tuple[int, ...], list[int]]] = [{(): []}, *({} for _ in lists)]
+    partial: list[dict[tuple[int, ...], list[int]]] = [{(): []}, *({} for _ in may_take)]
     for position in range(len(may_be_number)):
         extended = [dict(each) if may_be_number[position] else {} for each in partial]
         for number in np.flatnonzero(may_take[:, position]):
             for key, match in list(partial[number].items())[:2]:
-                key = key if keeps_values[number] else (*key, position)
+                key = key if keeps_values[number, position] else (*key, position)
                 extended[number + 1].setdefault(key, [*match, position])
         partial = extended
     return list(partial[-1].values())[:2]
