@@ -15,7 +15,7 @@ from monoreg.models.neural.lipschitz import LipschitzNetwork
 from monoreg.models.neural.mlp import MLP, TwoTower
 from monoreg.models.neural.monotone_nets import MinMaxNetwork, MonotoneMLP, PositiveMLP
 from monoreg.models.neural.smooth_min_max import SmoothMinMaxNetwork
-from monoreg.models.persistence.export import export_onnx
+from monoreg.models.persistence.export import export_onnx, export_sql
 from monoreg.models.persistence.saving import load, save
 from monoreg.models.report.writing import write_report
 from monoreg.models.steered.ensemble import SteeredEnsemble
@@ -47,6 +47,7 @@ __all__ = [
     "SteeredEnsemble",
     "TwoTower",
     "export_onnx",
+    "export_sql",
     "load",
     "plot_calibration",
     "plot_curves",

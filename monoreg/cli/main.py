@@ -80,6 +80,16 @@ model_file is ours, LightGBM's or XGBoost's, and output has the same format. inp
 those that the model will score, and needs no labels. The other keys are those of audit.
 output is written only once it is proved.""",
     ),
+    "export": _Verb(
+        "write a saved model as SQL or ONNX",
+        """examples:
+  monoreg export model_file=out/model.safetensors output=score.sql table=loans dialect=postgres
+  monoreg export model_file=model.txt input=rows.csv output=score.sql
+  monoreg export model_file=out/model.safetensors output=model.onnx contributions=true
+
+The extension of output chooses the format. SQL takes additive models and trees, ours or another
+library's. reasons=N and adverse are as for predict. input= gives rows that name the columns.""",
+    ),
 }
 
 
