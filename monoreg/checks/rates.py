@@ -48,6 +48,7 @@ def violation_rates(
         args, kwargs: passed on to the model. One that has a row for each row of `train` or `test`
             follows those rows. With both, it has the rows of `train` and then those of `test`.
 
+    >>> import torch
     >>> from monoreg import Constraints, Domain
     >>> rates = violation_rates(torch.nn.GELU(), Constraints(increasing=[0]), Domain([-2], [2]))
     >>> round(rates["random"].value, 1)

@@ -172,5 +172,5 @@ def test_the_bound_penalty_passes_over_a_free_branch_unless_it_is_an_unbounded_g
     parts["net"].weight.data.fill_(-1)
     penalty = BoundPenalty(RISING, BOX)
     assert penalty(Custom(lambda m, x: m.net(x[:, :1]) + m.branch(x[:, 1:]), **parts)) == 2
-    with pytest.raises(InputError, match="has no bound"):
+    with pytest.raises(InputError, match="no bound"):
         penalty(Custom(lambda m, x: m.net(x[:, :1]) * m.branch(x[:, 1:]), **parts))
