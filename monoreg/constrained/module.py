@@ -100,7 +100,7 @@ class Constrained(nn.Module):
             self.splitter = InputSplitter(domain, self.columns, medians)
             groups = [OutputGroup(plan, self.columns, sample, self.options) for plan in plans]
             self.groups: Sequence[OutputGroup] = nn.ModuleList(groups)  # type: ignore[assignment]
-            self.steer = SteeringLayer(width, sum(group.steering_width for group in groups))
+            self.steer = SteeringLayer(width, torch.cat([g.initial_steering() for g in groups]))
         self.to(device, dtype)
         self.backbone = backbone  # Last, so that it stays on the devices that it is on.
         self.register_load_state_dict_pre_hook(_prepare_state)
@@ -252,13 +252,16 @@ class SteeringLayer(FullPrecision):
     """A linear layer from the backbone's (rows, width) to the heads' (outputs, rows).
 
     It is no `nn.Linear`, so that tools which quantise or adapt every such layer leave it alone.
+
+    Args:
+        start: The bias of each output, before noise is added.
     """
 
-    def __init__(self, width: int, outputs: int) -> None:
+    def __init__(self, width: int, start: Tensor) -> None:
         super().__init__()
-        limit = _STEERING_INIT / math.sqrt(width)
+        outputs, limit = len(start), _STEERING_INIT / math.sqrt(width)
         self.weight = nn.Parameter(torch.empty(outputs, width).uniform_(-limit, limit))
-        self.bias = nn.Parameter(torch.empty(outputs).uniform_(-_STEERING_INIT, _STEERING_INIT))
+        self.bias = nn.Parameter(start + _STEERING_INIT * (2 * torch.rand(outputs) - 1))
 
     def forward(self, embedding: Tensor) -> Tensor:
         return torch.addmm(self.bias[:, None], self.weight, embedding.to(self.weight.dtype).T)

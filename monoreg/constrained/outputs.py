@@ -9,18 +9,23 @@ import torch
 from torch import Tensor, nn
 
 from monoreg.constrained.basis import Basis
+from monoreg.constrained.bounding import (
+    clamp_steering_width,
+    initial_clamp_steering,
+    undo_rounding,
+    within_bounds,
+)
 from monoreg.constrained.head import Head
 from monoreg.constrained.placement import padded_keypoints, place_pieces
 from monoreg.constrained.plan import OutputPlan
 from monoreg.constrained.precision import FullPrecision
 from monoreg.constrained.sloped import SlopedBasis, SlopedHead
-from monoreg.constrained.smoothing import inverse_of_smooth_clamp, smooth_clamp, smooth_relu
+from monoreg.constrained.smoothing import smooth_relu
 from monoreg.constrained.terms import Term, free_terms
 
-# The softness of the clamp to the bounds is steered between these multiples of the output's unit.
-# A hard clamp would pass no gradient to a row that lies beyond a bound.
-_LEAST_SOFTNESS, _MOST_SOFTNESS = 1e-3, 2.0
 _UNITS_BETWEEN_BOUNDS = 4  # as for a sigmoid, whose slope at its middle is a quarter
+# A tight limit on one slope does not make the output small, since other features may move it.
+_SMALLEST_UNIT = 0.25
 
 
 class HeadOptions(NamedTuple):
@@ -39,7 +44,7 @@ class OutputGroup(FullPrecision):
 
         value + (head(t) - head(a)) * (a positive factor, from a head over the other columns)
 
-    and each further anchor adds a factor of the first kind. A smooth clamp then keeps the bounds.
+    and each further anchor adds a factor of the first kind. Smooth clamps then keep the bounds.
 
     Args:
         columns: All the domain's columns that the backbone does not see. The outputs are free
@@ -59,38 +64,50 @@ class OutputGroup(FullPrecision):
             if is_plain:
                 heads.append(self._plain_head(terms, sample, options))
             else:
+                basis = self._sloped_basis(terms, sample, options)
                 unit = 1.0 if heads else self._unit(terms, sample)  # Later heads are factors.
-                heads.append(self._sloped_head(terms, sample, options, unit))
+                is_anchored = len(heads) < len(plan.anchors)
+                has_offset = not is_anchored if plan.anchors else not self.is_clamped
+                heads.append(SlopedHead(basis, options.hidden, plan.outputs, unit, has_offset))
         self.heads: Sequence[Head] = nn.ModuleList(heads)  # type: ignore[assignment]
 
     @property
     def steering_width(self) -> int:
-        """The numbers that steer one row: those of each head, and the softness of the clamp."""
-        of_clamp = self.plan.outputs if self.is_clamped else 0
-        return sum(head.steering_width for head in self.heads) + of_clamp
+        """The numbers that steer one row: those of each head, and of the clamps."""
+        of_clamps = clamp_steering_width(self.plan.outputs) if self.is_clamped else 0
+        return sum(head.steering_width for head in self.heads) + of_clamps
+
+    def initial_steering(self) -> Tensor:
+        """Where the steering starts, apart from noise: (`steering_width`,)."""
+        parts = [torch.zeros(head.steering_width) for head in self.heads]
+        if self.is_clamped:
+            has_limit = any(term.most_slope < math.inf for term in self.plan.terms)
+            # Clamps can only lower a slope, so they need a head that is as steep as it may be.
+            if isinstance(self.heads[0], SlopedHead) and has_limit:
+                parts[0] = self.heads[0].steering_for_steepest_line()
+            parts.append(initial_clamp_steering(self.plan.outputs, bool(self.plan.anchors)))
+        return torch.cat(parts)
 
     def forward(self, x: Tensor, steering: Tensor) -> Tensor:
         plan = self.plan
         if not (plan.anchors or self.is_clamped):
             return self.heads[0].from_columns(x, steering)
         widths = [head.steering_width for head in self.heads]
-        *of_heads, of_clamp = steering.split([*widths, self.steering_width - sum(widths)])
+        *of_heads, of_clamps = steering.split([*widths, self.steering_width - sum(widths)])
         unit = self.heads[0].get_buffer("unit")
-        softness = unit * (_LEAST_SOFTNESS + _MOST_SOFTNESS * of_clamp.sigmoid())
         if not plan.anchors:
-            unclamped = _resting_value(*plan.clamp) + self.heads[0].from_columns(x, of_heads[0])
-            return _hard_clamp(smooth_clamp(unclamped, *plan.clamp, softness), *plan.bounds)
+            change = self.heads[0].from_columns(x, of_heads[0])
+            return undo_rounding(within_bounds(change, of_clamps, plan.clamp, unit), *plan.bounds)
 
         x, is_at_anchor = self._held_at_anchors(x)
         change = self._change_from_anchors(x, of_heads)
         if self.is_clamped:
-            start = inverse_of_smooth_clamp(plan.anchored_value, *plan.clamp, softness)
-            outputs = smooth_clamp(start + change, *plan.clamp, softness)
+            outputs = within_bounds(change, of_clamps, plan.clamp, unit, plan.anchored_value)
         else:
             outputs = plan.anchored_value + change
         # Rounding must not move the anchored value. The slope there, such as a hazard, is kept.
         exact = plan.anchored_value + (outputs - outputs.detach())
-        return _hard_clamp(torch.where(is_at_anchor, exact, outputs), *plan.bounds)
+        return undo_rounding(torch.where(is_at_anchor, exact, outputs), *plan.bounds)
 
     def keeps_plan(self) -> bool:
         """Whether the present weights and buffers give the outputs all that `plan` says."""
@@ -145,9 +162,9 @@ class OutputGroup(FullPrecision):
         place_pieces(basis, keypoints, sample)
         return Head(basis, options.hidden, self.plan.outputs)
 
-    def _sloped_head(
-        self, terms: list[Term], sample: np.ndarray, options: HeadOptions, unit: float
-    ) -> SlopedHead:
+    def _sloped_basis(
+        self, terms: list[Term], sample: np.ndarray, options: HeadOptions
+    ) -> SlopedBasis:
         count, keypoints = max(options.keypoints, 3), []  # Two pieces or more give a total.
         for term in terms:
             # The pieces reach to an anchor, and even a constant column gets one.
@@ -159,7 +176,7 @@ class OutputGroup(FullPrecision):
             keypoints.append(padded_keypoints(values, count))
         basis = SlopedBasis(terms, count - 1, options.smooth)
         basis.place(keypoints, sample, options.linear_tails)
-        return SlopedHead(basis, options.hidden, self.plan.outputs, unit)
+        return basis
 
     def _unit(self, terms: list[Term], sample: np.ndarray) -> float:
         """The size of the outputs, as far as the constraints tell it. Otherwise it is 1."""
@@ -167,23 +184,12 @@ class OutputGroup(FullPrecision):
         if math.isfinite(high - low):
             return (high - low) / _UNITS_BETWEEN_BOUNDS
         limited = [term for term in terms if term.most_slope < math.inf]
-        return max([1.0, *(term.most_slope * sample[:, term.column].std() for term in limited)])
+        rises = [term.most_slope * sample[:, term.column].std() for term in limited]
+        return max(_SMALLEST_UNIT, *rises) if rises else 1.0
 
 
 def with_row(x: Tensor, position: int, values: Tensor) -> Tensor:
     """A copy of (columns, rows) `x` in which one column has these `values`."""
+    if len(x) == 1:  # Autograd then has no path back to `x` to follow.
+        return values[None]
     return torch.cat([x[:position], values[None], x[position + 1 :]])
-
-
-def _resting_value(low: float, high: float) -> float:
-    """Where the outputs start: between two bounds, or else as near to 0 as one bound allows."""
-    return (low + high) / 2 if math.isfinite(high - low) else min(max(0.0, low), high)
-
-
-def _hard_clamp(outputs: Tensor, low: float, high: float) -> Tensor:
-    """Undoes rounding across a bound. An output that is at the bound keeps its gradient."""
-    if math.isfinite(low):
-        outputs = torch.where(outputs < low, low, outputs)
-    if math.isfinite(high):
-        outputs = torch.where(outputs > high, high, outputs)
-    return outputs

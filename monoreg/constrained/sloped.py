@@ -22,6 +22,7 @@ from monoreg.constrained.terms import Term
 _SOFTNESS = 0.5
 _LOG_GAIN_RANGE = 3.0  # The steering can stretch a term 20-fold either way, but never to 0.
 _LEAST_LINE = 1e-3  # of the straight path, so that no weight or steering can make the slope 0
+_NEARLY_CLOSED_GATE, _STEEP_LINE = -4.0, 8.0  # 2% open, and several times over the limit
 _SLOPE_MARGIN = 1e-5  # The share of a limit that is left unused, so that rounding cannot pass it.
 _SMALLEST_SLOPE = 1e-12  # keeps a slope of 0 from giving 0 / 0
 
@@ -89,23 +90,38 @@ class SlopedHead(Head):
 
     Args:
         unit: The size of the outputs, by which the network's are multiplied.
+        has_offset: False where the offset would cancel at an anchor, or the clamps of the bounds
+            have their own. Two offsets for one job make training less precise.
     """
 
     basis: SlopedBasis
     unit: Tensor
 
-    def __init__(self, basis: SlopedBasis, hidden: int, outputs: int, unit: float) -> None:
+    def __init__(
+        self, basis: SlopedBasis, hidden: int, outputs: int, unit: float, has_offset: bool
+    ) -> None:
         super().__init__(basis, hidden, outputs, smooth=basis.smooth)
         self.register_buffer("unit", basis.low.new_tensor(unit))
+        self.has_offset = has_offset
 
     @property
     def steering_width(self) -> int:
-        return super().steering_width + (1 + self.outputs) * len(self.basis.terms)
+        return sum(self._steering_sizes())
+
+    def steering_for_steepest_line(self) -> Tensor:
+        """Steering that nearly turns the layers off, and takes each limited slope to its limit."""
+        steering = torch.zeros(self.steering_width)
+        of_layers, _, line = steering.split(self._steering_sizes())
+        of_layers[2 * self.units : 3 * self.units] = _NEARLY_CLOSED_GATE
+        is_limited = torch.tensor([term.most_slope < math.inf for term in self.basis.terms])
+        line[is_limited.repeat(self.outputs)] = _STEEP_LINE
+        return steering
 
     def from_columns(self, x: Tensor, steering: Tensor) -> Tensor:
         terms, rows = self.basis.terms, steering.shape[1]
-        sizes = [super().steering_width, len(terms), self.outputs * len(terms)]
-        of_layers, log_gain, line = steering.split(sizes)
+        of_layers, log_gain, line = steering.split(self._steering_sizes())
+        if not self.has_offset:
+            of_layers = torch.cat([of_layers, of_layers.new_zeros(self.outputs, rows)])
         gain = (_LOG_GAIN_RANGE * torch.tanh(log_gain / _LOG_GAIN_RANGE)).exp()
         line = (nn.functional.softplus(line) + _LEAST_LINE) / max(1, len(terms))
         line = line.reshape(self.outputs, len(terms), rows)
@@ -123,6 +139,11 @@ class SlopedHead(Head):
 
     def keeps_shapes(self) -> bool:
         return bool(0 < self.unit < math.inf) and super().keeps_shapes()
+
+    def _steering_sizes(self) -> list[int]:
+        """The numbers that steer the layers, the gains and the straight path."""
+        offsets, terms = self.outputs if self.has_offset else 0, len(self.basis.terms)
+        return [3 * self.units + offsets, terms, self.outputs * terms]
 
     def _slope_bound(self, steering: Tensor, line: Tensor) -> Tensor:
         """No output is steeper along each term than this, at a gain of 1: (terms, rows)."""
