@@ -80,12 +80,11 @@ class OutputGroup(FullPrecision):
     def initial_steering(self) -> Tensor:
         """Where the steering starts, apart from noise: (`steering_width`,)."""
         parts = [torch.zeros(head.steering_width) for head in self.heads]
+        is_anchored = bool(self.plan.anchors)
+        if isinstance(self.heads[0], SlopedHead):
+            parts[0] = self.heads[0].initial_steering(self.is_clamped, is_anchored)
         if self.is_clamped:
-            has_limit = any(term.most_slope < math.inf for term in self.plan.terms)
-            # Clamps can only lower a slope, so they need a head that is as steep as it may be.
-            if isinstance(self.heads[0], SlopedHead) and has_limit:
-                parts[0] = self.heads[0].steering_for_steepest_line()
-            parts.append(initial_clamp_steering(self.plan.outputs, bool(self.plan.anchors)))
+            parts.append(initial_clamp_steering(self.plan.outputs, is_anchored))
         return torch.cat(parts)
 
     def forward(self, x: Tensor, steering: Tensor) -> Tensor:

@@ -23,6 +23,9 @@ _SOFTNESS = 0.5
 _LOG_GAIN_RANGE = 3.0  # The steering can stretch a term 20-fold either way, but never to 0.
 _LEAST_LINE = 1e-3  # of the straight path, so that no weight or steering can make the slope 0
 _NEARLY_CLOSED_GATE, _STEEP_LINE = -4.0, 8.0  # 2% open, and several times over the limit
+# From an anchor at its edge, a column spans about four deviations. With this gain, the output still
+# starts at a size of about 1.
+_ANCHORED_LOG_GAIN = -2.0
 _SLOPE_MARGIN = 1e-5  # The share of a limit that is left unused, so that rounding cannot pass it.
 _SMALLEST_SLOPE = 1e-12  # keeps a slope of 0 from giving 0 / 0
 
@@ -108,13 +111,17 @@ class SlopedHead(Head):
     def steering_width(self) -> int:
         return sum(self._steering_sizes())
 
-    def steering_for_steepest_line(self) -> Tensor:
-        """Steering that nearly turns the layers off, and takes each limited slope to its limit."""
+    def initial_steering(self, is_clamped: bool, is_anchored: bool) -> Tensor:
+        """Where the steering starts, by what follows the head: (`steering_width`,)."""
         steering = torch.zeros(self.steering_width)
-        of_layers, _, line = steering.split(self._steering_sizes())
-        of_layers[2 * self.units : 3 * self.units] = _NEARLY_CLOSED_GATE
-        is_limited = torch.tensor([term.most_slope < math.inf for term in self.basis.terms])
-        line[is_limited.repeat(self.outputs)] = _STEEP_LINE
+        of_layers, log_gain, line = steering.split(self._steering_sizes())
+        is_limited = [term.most_slope < math.inf for term in self.basis.terms]
+        if is_clamped and any(is_limited):
+            # Clamps can only lower a slope, so they need a head that is as steep as it may be.
+            of_layers[2 * self.units : 3 * self.units] = _NEARLY_CLOSED_GATE
+            line[torch.tensor(is_limited * self.outputs)] = _STEEP_LINE
+        elif is_anchored:
+            log_gain.fill_(_ANCHORED_LOG_GAIN)
         return steering
 
     def from_columns(self, x: Tensor, steering: Tensor) -> Tensor:

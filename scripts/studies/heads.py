@@ -38,6 +38,7 @@ class Task:
     loss: Callable[[nn.Module, Tensor, Tensor], Tensor]
     facts: Callable[[nn.Module, Tensor], dict[str, float]]
     steps: int = 1500
+    dropout: float = 0.0  # on the backbone's output
 
 
 def mlp(inputs: int) -> nn.Module:
@@ -238,6 +239,7 @@ def survival() -> Task:
         loss,
         facts,
         steps=500,
+        dropout=0.5,
     )
 
 
@@ -250,11 +252,11 @@ def trained(model: nn.Module, task: Task, seed: int, lr: float) -> tuple[float, 
     for step in range(1, task.steps + 1):
         batch = torch.randint(len(x), (BATCH,), generator=generator)
         optimizer.zero_grad()
-        task.loss(model, x[batch], y[batch]).backward()
+        task.loss(model.train(), x[batch], y[batch]).backward()
         optimizer.step()
         schedule.step()
         if step % (task.steps // VALIDATIONS) == 0:
-            loss = task.loss(model, *task.rows["validation"]).item()
+            loss = task.loss(model.eval(), *task.rows["validation"]).item()
             if loss < best[0]:
                 best = loss, copy.deepcopy(model)
     return best
@@ -267,7 +269,8 @@ def compare(make_task: Callable[[], Task], seeds: int, scored: str) -> pd.DataFr
         torch.manual_seed(seed)
         task = make_task()
         data, (x, y) = task.rows["train"][0], task.rows[scored]
-        backbone, domain = mlp(data.shape[1]), Domain.from_data(data)
+        backbone = nn.Sequential(mlp(data.shape[1]), nn.Dropout(task.dropout))
+        domain = Domain.from_data(data)
         ours = Constrained(
             backbone, task.constraints, domain, width=WIDTH, data=data, **task.options
         )
