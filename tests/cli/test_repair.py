@@ -61,6 +61,7 @@ def test_an_xgboost_file(table, monoreg_cli, source, output):
         assert attributes[0] == attributes[1]
 
 
+@pytest.mark.slow
 def test_a_file_of_ours_is_repaired_for_its_own_constraints(table, monoreg_cli):
     rows, _ = table
     model = MonotoneRegressor(

@@ -103,7 +103,11 @@ CLASSIFIERS = {
 }
 
 
-@pytest.mark.parametrize("name", [*REGRESSORS, *CLASSIFIERS])
+QUICK = ["lightgbm", "xgboost classifier", "histogram", "forest"]
+SLOW = [pytest.param(n, marks=pytest.mark.slow) for n in REGRESSORS | CLASSIFIERS if n not in QUICK]
+
+
+@pytest.mark.parametrize("name", QUICK + SLOW)
 def test_a_refuted_model_comes_out_monotone_in_its_own_class(name):
     rows, y = loans(noise=1.5)
     model = (REGRESSORS | CLASSIFIERS)[name]().fit(rows, y > 1 if name in CLASSIFIERS else y)
@@ -119,6 +123,7 @@ def test_a_refuted_model_comes_out_monotone_in_its_own_class(name):
     assert 0 <= result.change <= result.largest_change
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
