@@ -9,6 +9,7 @@ peak: []              # the score rises and then falls
 convex: []            # the slope never falls, on the column's training range
 concave: []           # the slope never rises: diminishing returns
 special: null         # {late: [96, 98]}: codes that stand outside a column's order
+derived: null         # {burden: loan / income}: columns that the model computes
 positive_class: null  # the class that the constraints are about; required for text labels
 classes: null         # [low, mid, high]: ordered classes, lowest first
 loss: null            # of a regression: squared, absolute, quantile, poisson, gamma or tweedie

@@ -67,7 +67,7 @@ class TargetKeys:
 
 @dataclass(frozen=True)
 class ColumnKeys:
-    """The columns that are no plain features, or whose cells would be read as another kind."""
+    """The columns that are no plain features, are read as another kind, or are computed."""
 
     target: str
     exposure: str | None = None
@@ -77,8 +77,12 @@ class ColumnKeys:
     drop: Sequence[str] = ()
     text: Sequence[str] = ()
     numbers: Sequence[str] = ()
+    derived: Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
+        if not isinstance(self.derived, Mapping | None):
+            example = "data.derived={burden:'loan / income'}"
+            raise InputError(f'data.derived is {self.derived!r}. Write "{example}".')
         roles = self.roles()
         for key, name in roles.items():
             if not np.isscalar(getattr(self, key)):

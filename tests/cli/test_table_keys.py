@@ -84,6 +84,15 @@ def test_a_shape_reaches_the_estimator(train):
     assert (arguments["concave"], arguments["convex"]) == (["age"], ["late"])
 
 
+def test_a_derived_column_is_computed_by_the_saved_model(train, monoreg_cli):
+    keys = "target=years decreasing=[age] drop=[start,grade] derived={share:'late/age'}"
+    assert train(keys)[0] == monoreg_cli(*PREDICT)[0] == 0
+    model = load("outputs/model.safetensors")
+    assert model.fitted_.encoding.derived[0].encoder.direction == 1
+    assert pd.read_csv("outputs/results.csv").status[0] == "proved"
+    np.testing.assert_allclose(pd.read_csv("out.csv").prediction, model.predict(ROWS))
+
+
 def test_a_blend_is_measured_and_proved(monoreg_cli):
     pytest.importorskip("lightgbm")
     ROWS[["age", "late", "years"]][:80].to_csv("rows.csv", index=False)

@@ -95,6 +95,7 @@ def read_table(path: str | Path, target: str, **keys: Any) -> FileTable:
         exposure=roles.get("exposure"),
         weight=roles.get("weight"),
         group=group,
+        derived=dict(settings.columns.derived or {}),
         schema=schema,
         text_encoding=reader.file.encoding,
         rows_left_out=reader.rows.count,

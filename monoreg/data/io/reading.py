@@ -7,9 +7,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from monoreg.data.io.cells import TEXT, CellError, spread
+from monoreg.data.io.cells import TEXT, CellError, joined, spread
 from monoreg.data.io.formats.files import TableFile
 from monoreg.data.io.formats.header import refuse_repeats
 from monoreg.data.io.kinds import has_padded_codes, spelled_kind
@@ -18,6 +19,7 @@ from monoreg.data.io.parsing import CellParser
 from monoreg.data.io.rows import RowFilter
 from monoreg.data.io.totals import RunningSums, summary_labels
 from monoreg.errors import InputError
+from monoreg.schema.column import WHOLE, Column
 from monoreg.schema.inference import describe_column
 from monoreg.schema.kinds import Kind, intended_kind
 from monoreg.schema.schema import FileConventions, Schema
@@ -112,7 +114,7 @@ class Reader:
         }
         frame = self._parse_without_totals(data, kinds, ask=True)
         frame = frame.astype(dict.fromkeys(set(text).intersection(columns), "category"))
-        return frame, self._schema(frame, kinds)
+        return frame, self._schema(data, frame, kinds)
 
     def _no_rows(self) -> InputError:
         return InputError(f"{self.file.path} has a header but no rows.")
@@ -171,18 +173,28 @@ class Reader:
                 f"that is no data in {prefix}skip_rows."
             ) from None
 
-    def _schema(self, frame: pd.DataFrame, kinds: Mapping[str, Kind]) -> Schema:
+    def _schema(self, data: pd.DataFrame, frame: pd.DataFrame, kinds: Mapping[str, Kind]) -> Schema:
         parser, columns = self.parser, []
         for name, kind in kinds.items():
             column = describe_column(frame[name], kind if kind in ("date", "duration") else None)[0]
             if column.missing_share == 1:
                 column = replace(column, kind=kind, levels=())
+            elif kind == "number" and self._spells_integers(data[name], column):
+                column = replace(column, precision=WHOLE)
             unit, order = parser.units.get(name) or None, parser.date_orders.get(name)
             columns.append(replace(column, unit=unit, date_order=order, dtype=None))
         code_page, marks = self.file.options.encoding, tuple(sorted(parser.marks))
         return Schema(
             tuple(columns), FileConventions(self.file.separator, parser.decimal, code_page, marks)
         )
+
+    def _spells_integers(self, cells: pd.Series, column: Column) -> bool:
+        """Whether pandas would give the column an integer type. "3.0" is a float to it."""
+        if cells.dtype != TEXT or column.missing or max(-column.low, column.high) >= 2**53:
+            return False
+        text = joined(cells)
+        signs = self.parser.decimal or ".", "e", "E", "%"
+        return not any(sign.encode() in text for sign in signs)
 
 
 def read_rows(
@@ -200,4 +212,6 @@ def read_rows(
     text = [*text, *(levels or ())]
     reader = Reader(path, list(dict.fromkeys([*wanted, *text])), FileOptions(**options), levels)
     columns = wanted if only else [name for name in reader.file.columns if name]
-    return reader.whole(columns, text, quantities=columns)[0]
+    frame, schema = reader.whole(columns, text, quantities=columns)
+    integers = [each.name for each in schema if each.kind == "number" and each.precision == WHOLE]
+    return frame.astype(dict.fromkeys(integers, np.int64))

@@ -262,6 +262,11 @@ def test_percent_and_bare_numbers_are_never_mixed_by_a_guess(write):
         scored(write(x=["5k"]), Schema((Column("x", "number", 1000, 9000),)))
 
 
+def test_whole_numbers_have_the_type_that_pandas_gives_them(write):
+    path = write(rooms=[1, 2], floats=[1.0, 2.0], gaps=["1", ""], powers=["1e1", "2"])
+    assert list(read_rows(path).dtypes[:4]) == list(pd.read_csv(path).dtypes[:4])
+
+
 def test_a_duration_is_read_as_one(write):
     path = write(x=pd.to_timedelta([1.5, -0.25, None], unit="D"))
     assert (schema_of(path)["x"].kind, schema_of(path)["x"].high) == ("duration", 1.5)
