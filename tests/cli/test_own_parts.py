@@ -80,6 +80,7 @@ def test_each_way_to_name_an_optimizer_gives_the_same_run(monoreg_cli):
     assert sorted(results().test.value_counts()) == [1, 2]
 
 
+@pytest.mark.slow
 def test_own_classes_are_ranked_by_log_loss_and_any_score_can_lead(monoreg_cli):
     random = np.random.default_rng(0)
     late = np.arange(500) % 5 == 0
