@@ -143,13 +143,15 @@ class Free(Untraced):
     """Any function of units that depend on no constrained feature. Only its range is known.
 
     Attributes:
-        defined_on: the values of the first node that it reads for which it gives no NaN, if that
-            is known to be less than all.
+        defined_on: a node that it reads, and ranges such that it gives no NaN while each unit of
+            that node stays in one of them. None if nothing is known to make it give NaN.
     """
 
     low: float = -torch.inf
     high: float = torch.inf
-    defined_on: tuple[float, float] | None = field(default=None, compare=False)
+    defined_on: tuple[Node, tuple[tuple[float, float], ...]] | None = field(
+        default=None, compare=False
+    )
 
 
 @dataclass(eq=False)

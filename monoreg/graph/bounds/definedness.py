@@ -108,9 +108,11 @@ class _Checker:
                 is_defined &= _is_defined(activation, likely[source], least)
             problems[_undefined(activation)] = ~is_defined
         if isinstance(node, nodes.Free) and node.defined_on is not None:
-            (least, most), (low, high) = node.defined_on, possible[node.reads[0]]
-            is_outside = ~((low >= least) & (high <= most)).all(1, keepdim=True)
-            problem = f"gives a function values that may lie outside [{least:g}, {most:g}]"
+            argument, ranges = node.defined_on
+            low, high = possible[argument]
+            is_inside = torch.stack([(low >= least) & (high <= most) for least, most in ranges])
+            is_outside = ~is_inside.any(0).all(1, keepdim=True)
+            problem = "may call a function on values for which it is not defined"
             problems[problem] = is_outside.expand(-1, node.width)
         for dtype in sorted(node.dtypes - {torch.bool}, key=str):
             name = str(dtype).removeprefix("torch.")

@@ -4,9 +4,8 @@ Such a call has slope 0 whatever it does. It is run on two batches of real value
 shapes of its results.
 """
 
-import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -14,22 +13,11 @@ from torch import Tensor
 from monoreg.graph.nodes import Free, Node
 from monoreg.graph.tracing.rules.base import Rule, find_rule, name_of
 from monoreg.graph.tracing.tracer import BatchSize, Recording, Tracer, Unsupported, tracers_in
+from monoreg.graph.tracing.untraced import ANY_VALUE, ValueRange, range_of, restricted_argument
 from monoreg.probing.devices import CPU, default_device
 from monoreg.probing.failures import is_interruption
 from monoreg.torch_private import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
-_ANY = (-math.inf, math.inf)
-_RANGES = {
-    **dict.fromkeys(("softmax", "softmin", "one_hot"), (0.0, 1.0)),
-    **dict.fromkeys(("sin", "cos", "normalize"), (-1.0, 1.0)),
-    **dict.fromkeys(("norm", "linalg_norm", "linalg_vector_norm", "std", "var"), (0.0, math.inf)),
-}
-_DEFINED_ON = {
-    **dict.fromkeys(("asin", "acos", "atanh", "arcsin", "arccos", "arctanh"), (-1.0, 1.0)),
-    **dict.fromkeys(("acosh", "arccosh"), (1.0, math.inf)),
-    **dict.fromkeys(("logit", "ndtri", "special_logit", "special_ndtri"), (0.0, 1.0)),
-    "erfinv": (-1.0, 1.0),
-}
 # NumPy's names for arguments, which torch accepts too.
 _SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 # Arguments that say how a tensor is stored, and change none of its values.
@@ -91,14 +79,13 @@ def follow(recording: Recording, function: Any, args: Sequence[Any], kwargs: dic
     in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
     if in_place or kwargs.get("inplace") or kwargs.get("out") is not None:
         return by_rule()
-    ends = _RANGES.get(name, _ANY)
-    if name in ("__getitem__", "index_select") and args and not isinstance(args[0], Tracer):
-        ends = args[0].min().item(), args[0].max().item()
-    result = traced_or_free(recording, by_rule, function, args, kwargs, ends)
-    is_unary = len(args) + len(kwargs) == 1  # With an `eps`, logit clamps its input.
-    if name in _DEFINED_ON and is_unary and type(result) is Tracer:
-        assert isinstance(result.node, Free)
-        result.node.defined_on = _DEFINED_ON[name]
+    first_new = len(recording.nodes)
+    result = traced_or_free(recording, by_rule, function, args, kwargs, range_of(name, args))
+    last = recording.nodes[-1]
+    is_untraced = len(recording.nodes) > first_new and isinstance(last, Free)
+    if is_untraced and (restricted := restricted_argument(name, args, kwargs)):
+        argument, ranges = restricted
+        cast(Free, last).defined_on = argument.node, ranges
     return result
 
 
@@ -128,7 +115,7 @@ def traced_or_free(
     function: Callable[..., Any],
     args: Sequence[Any],
     kwargs: dict[str, Any],
-    ends: tuple[float, float] = _ANY,
+    ends: ValueRange = ANY_VALUE,
 ) -> Any:
     """`trace()`, which gives tighter bounds. If that is refused, results that lie within `ends`."""
     if recording.refusal:
@@ -149,7 +136,7 @@ def run_as_free(
     function: Callable[..., Any],
     args: Sequence[Any],
     kwargs: dict[str, Any],
-    ends: tuple[float, float] = _ANY,
+    ends: ValueRange = ANY_VALUE,
 ) -> Any:
     """The results of a call on free tensors, as nodes of which only the range `ends` is known.
 
@@ -220,7 +207,7 @@ def _free(
     recording: Recording,
     first: Tensor,
     second: Tensor,
-    ends: tuple[float, float],
+    ends: ValueRange,
     reads: tuple[Node, ...],
 ) -> Tracer:
     if not (is_batched(recording, first, second) and first.numel()):

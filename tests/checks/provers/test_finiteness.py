@@ -25,6 +25,10 @@ UNDEFINED_BELOW_0 = {
     "exp": lambda s: (88 - 10 * s).exp() * 1e-30,
     "inside what is not traced": lambda s: s.log().sin(),
     "acos": lambda s: (1 - s / 20).acos(),
+    "traced exponent": lambda s: s ** (s / 9).sigmoid(),
+    "xlogy": lambda s: torch.xlogy(2, s),
+    "special": lambda s: torch.special.log1p(s - 1),
+    "remainder": lambda s: torch.remainder(s + 1, s),
     "times 0": lambda s: 0 * s.sqrt(),
     "int32": lambda s: ((21 - 10 * s).relu().int() * 100_000_000).float(),
 }
@@ -42,6 +46,7 @@ def test_an_operation_that_fails_in_one_corner_of_the_box_stops_a_proof(name, pr
     "function",
     [
         lambda x: (1 - x[:, 1]).sqrt(),
+        lambda x: ((x[:, 1:2] - 0.5) ** torch.arange(3.0)).sum(1),
         lambda x: 1 / (x[:, 1] - 2),
         lambda x: (x - 0.5 * torch.eye(13)[1]).sqrt()[:, 2],
         lambda x: (x[:, 1] * x[:, 1] - x[:, 1] + 0.3).log(),
@@ -53,7 +58,7 @@ def test_what_is_defined_on_the_whole_box_is_proved(function, prover_alone):
 
 
 def test_a_logarithm_of_what_is_not_traced_may_be_undefined(prover_alone):
-    model = Custom(lambda m, x: x[:, 0] + (x[:, 1].lgamma().nan_to_num(0, 0) + 5).log())
+    model = Custom(lambda m, x: x[:, 0] + (x[:, 1].sinh() + 5).log())
     assert "takes log of a value that may be 0 or less" in str(audit(model, RISING, BOX))
 
 

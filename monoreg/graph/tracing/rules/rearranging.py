@@ -173,7 +173,7 @@ def _fitted(value: Any, x: Tracer) -> Tracer:
         require(len(value.row) == len(x.row), x, "mixes the rows of a batch")
         value = broadcast(value, x.row)
         require(value.row == x.row, x, "fills a tensor with values that do not fit")
-        return value.to(x.dtype)  # type: ignore[return-value]
+        return value.to(x.dtype)
     wide, values = per_unit(value, x)
     require(wide is x, x, "fills a tensor with values that do not fit")
     return repeated_row(x.recording, values.view(x.row)).alias(dtype=x.dtype, device=x.device)
