@@ -41,6 +41,14 @@ def test_a_row_is_judged_by_its_own_outputs_behind_a_log_link():
     assert violation_rates(model, Constraints(["a"]), data=X, n=1)["data"].value == 1
 
 
+def test_a_log_link_that_overflows_in_a_corner_is_not_proved():
+    x = np.eye(12)
+    model = PoissonRegressor().fit(x, np.ones(12))
+    model.coef_[:] = 60
+    verdict = audit(model, Constraints([0]), data=x, budget=0.05)
+    assert (verdict.status, "overflows" in str(verdict)) == ("unknown", True)
+
+
 def test_a_feature_that_the_model_ignores_is_named():
     model = DecisionTreeRegressor().fit(X.assign(b=0.0), X["a"])
     verdict = audit(model, Constraints(["a", "b"]), data=X)

@@ -175,7 +175,22 @@ class Proving:
             if not (self.value_range(link.term, domain)[0] >= link.least_input).all():
                 text = f"the scores that go into its {link.name} may be 0 or less in the domain"
                 return [Obstacle(Cause.NOT_FINITE, text)]
+        if self._overflows(domain):
+            return [Obstacle(Cause.NOT_FINITE, "its exponential link overflows in the domain")]
         return []
+
+    def _overflows(self, domain: TableDomain) -> bool:
+        """Only for linear parts. The bounds on other parts are too loose to show an overflow."""
+        for link in self.description.output.walk():
+            if not (isinstance(link, Link) and link.name in ("exp", "Exp")):
+                continue
+            parts = [each for each in link.walk() if isinstance(each, Part)]
+            if all(isinstance(part, LinearPart) for part in parts):
+                highest = self.value_range(link.term, domain)[1]
+                largest = np.finfo(self.subject.scores(domain.rows[:1]).dtype).max
+                if (np.isfinite(highest) & (highest > np.log(largest))).any():
+                    return True
+        return False
 
 
 def _share_of_time(deadline: float, waiting: int) -> float:
