@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from monoreg.backends.sql.foreign import read_foreign
+from monoreg.backends.sql.foreign import calling_the_model, read_foreign
 from monoreg.backends.sql.own import EncodedSource
 from monoreg.backends.sql.query import Query
 from monoreg.backends.sql.select import Reasons, select_predictions
@@ -83,7 +83,8 @@ def foreign_query(
         ranking = Reasons(
             reasons, scaled(_table_shares(description), sign), description.schema.names
         )
-    return select_predictions(query, source, table, description.output, names, ranking)
+    with calling_the_model():
+        return select_predictions(query, source, table, description.output, names, ranking)
 
 
 def _table_shares(model: TableModel) -> Term:

@@ -11,8 +11,7 @@ from monoreg.cli.inputs import FILE_KEYS, load_estimator, whole_number
 from monoreg.cli.overrides import settings
 from monoreg.errors import InputError
 from monoreg.frontends.files.opening import open_foreign
-from monoreg.models import export_onnx, load
-from monoreg.models.persistence.export import export_sql
+from monoreg.models import export_onnx, export_sql, load
 
 # The keys that only one of the formats takes, with their defaults.
 _KEYS: dict[str, dict[str, Any]] = {

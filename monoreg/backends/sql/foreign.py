@@ -6,9 +6,11 @@ query does the same or, where the model raises an error, gives NULL.
 
 import math
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,11 +21,12 @@ from monoreg.backends.sql.expressions import Sql, binary, case, is_null, null, n
 from monoreg.backends.sql.query import Query
 from monoreg.backends.sql.source import LARGEST, Source, no_sql_form
 from monoreg.checks.tables.checking import check_predictions
+from monoreg.checks.tables.domains.bisection import along
 from monoreg.checks.tables.domains.table_domain import TableDomain
 from monoreg.checks.tables.scorer import Scorer
 from monoreg.errors import InputError
 from monoreg.frontends.describing import describe
-from monoreg.ir.features import Form, NotUnderstood
+from monoreg.ir.features import FeatureForm, NotUnderstood
 from monoreg.ir.model import TableModel
 from monoreg.schema.column import REAL, Column
 
@@ -31,6 +34,7 @@ from monoreg.schema.column import REAL, Column
 # and a power of a large one overflows.
 _LOWS = (-LARGEST, -1e9, 0.0, 1 / LARGEST)
 _HIGHS = (LARGEST, 1e15, 1e9)
+_EXAMPLE_ROWS = 8
 
 
 def read_foreign(
@@ -38,27 +42,33 @@ def read_foreign(
 ) -> tuple[TableModel, Source]:
     """The model's description, and its columns' codes in the query."""
     given = TableDomain.around(example_rows(scorer.model, data), None)
-    with warnings.catch_warnings(action="ignore"):
+    with calling_the_model():
         reader = _Reader(query, scorer, given, data is not None)
         codes = [reader.read(position) for position in range(len(given.columns))]
-        try:
-            description = _described(scorer, reader.domain)
-            random = np.random.default_rng(0)
-            check_predictions(description, reader.within_reason(), reader.scores, random)
-        except InputError:
-            raise
-        except NotUnderstood as error:
-            raise no_sql_form(str(error)) from error
-        except Exception as error:  # Each library has errors of its own.
-            cause = str(error).strip().partition("\n")[0]
-            raise no_sql_form(f"it fails on other rows than the given ones ({cause})") from error
+        description = _described(scorer, reader.domain)
+        random = np.random.default_rng(0)
+        check_predictions(description, reader.within_reason(), reader.scores, random)
     return description, Source(reader.domain, codes, reader.refusals)
 
 
+@contextmanager
+def calling_the_model() -> Iterator[None]:
+    """Hide a model's warnings about made-up rows, and turn its errors into a refusal."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except InputError:
+        raise
+    except NotUnderstood as error:
+        raise no_sql_form(str(error)) from error
+    except Exception as error:  # Each library has errors of its own.
+        cause = str(error).strip().partition("\n")[0]
+        raise no_sql_form(f"it fails on other rows than the given ones ({cause})") from error
+
+
 def _described(scorer: Scorer, domain: TableDomain) -> TableModel:
-    description = describe(
-        scorer.model, scorer.method, domain.schema, domain.write(domain.rows[:8])
-    )
+    example = domain.write(domain.rows[:_EXAMPLE_ROWS])
+    description = describe(scorer.model, scorer.method, domain.schema, example)
     if opaque := description.opaque_part:
         raise no_sql_form(opaque.reason)
     return description
@@ -71,7 +81,7 @@ class _Reader:
         self.query, self.scorer, self.given = query, scorer, given
         self.refusals: list[Sql] = []
         try:
-            scorer(given.write(given.rows[:8]))
+            scorer(given.write(given.rows[:_EXAMPLE_ROWS]))
         except Exception as error:  # Each library has errors of its own.
             rows = "the given rows" if has_data else "made-up rows"
             raise InputError(
@@ -87,13 +97,10 @@ class _Reader:
     def within_reason(self) -> TableDomain:
         """The domain with the numbers of the given rows, on which no prediction overflows."""
         domain = self.domain
-        for position, (column, given) in enumerate(
-            zip(domain.columns, self.given.columns, strict=True)
-        ):
-            if not column.has_levels:
-                domain = domain.with_column(
-                    position, replace(column, low=given.low, high=given.high)
-                )
+        for position, given in enumerate(self.given.columns):
+            if not domain.columns[position].has_levels:
+                narrow = replace(domain.columns[position], low=given.low, high=given.high)
+                domain = domain.with_column(position, narrow)
         return domain
 
     def read(self, position: int) -> Sql:
@@ -123,9 +130,8 @@ class _Reader:
         given = self.given.columns[position]
         column = Column(given.name, "number", given.low, given.high, dtype=REAL)
         code = self.query.define(column.name, cells.as_number(self.query, column.name))
-        low = next(
-            (x for x in _LOWS if x < given.low and self._accepts(position, column, x)), given.low
-        )
+        lows = [x for x in _LOWS if x < given.low]
+        low = next((x for x in lows if self._accepts(position, column, x)), given.low)
         high = next((x for x in _HIGHS if self._accepts(position, column, x)), given.high)
         if low > -LARGEST:
             self.refusals.append(binary(code, "<", number(low)))
@@ -140,15 +146,11 @@ class _Reader:
         listed = getattr(given.dtype, "categories", ())
         levels = list(dict.fromkeys([*listed, *known, *cells_given.dropna().tolist()]))
         are_numbers = all(isinstance(level, Real | np.bool_) for level in levels)
-        unknown = max(levels) + 1 if are_numbers else f"{max(map(str, levels), key=len)}?"
         places = {level: float(code) for code, level in enumerate(levels)}
         rows = np.array([places.get(cell, math.nan) for cell in cells_given.tolist()])
 
         self.domain = self.domain.with_column(position, _of_levels(given, levels), rows)
-        with_unknown = _of_levels(given, [*levels, unknown])
-        takes_unknown = self._accepts(position, with_unknown, len(levels))
-        if takes_unknown:
-            self.domain = self.domain.with_column(position, with_unknown)
+        takes_unknown = self._add_unknown_level(position, levels, are_numbers)
 
         if are_numbers:
             cell, spellings = cells.as_number(self.query, given.name), map(number, levels)
@@ -162,10 +164,31 @@ class _Reader:
             self.refusals.append(binary(code, "=", number(len(levels))))
         return code
 
+    def _add_unknown_level(self, position: int, levels: list[Any], are_numbers: bool) -> bool:
+        """Add a last level that stands for all others, if the model takes those all alike."""
+        if are_numbers:
+            unknown = [max(levels) + 1, max(levels) + 2]
+        else:
+            longest = max(map(str, levels), key=len)
+            unknown = [f"{longest}?", f"{longest}??"]
+        given = self.given.columns[position]
+        with_both = _of_levels(given, [*levels, *unknown])
+        if not self._accepts(position, with_both, len(levels)):
+            return False
+        codes = {position: len(levels) + np.arange(2.0)}
+        for part in self.description.parts():
+            one, other = along(part.features, self.domain.with_column(position, with_both), codes)
+            if not np.array_equal(one, other, equal_nan=True):
+                return False
+        self.domain = self.domain.with_column(position, _of_levels(given, [*levels, unknown[0]]))
+        return True
+
     def _takes_other_numbers(self, position: int, known: list[Hashable]) -> bool:
         """Whether numbers that some step takes as labels can still be read as a range."""
         features = (each for part in self.description.parts() for each in part.features.described)
-        if any(position in each.columns and each.form == Form.ARBITRARY for each in features):
+        if any(
+            position in each.columns and each.form == FeatureForm.ARBITRARY for each in features
+        ):
             return False
         column = Column(self.given.columns[position].name, "number", 0, 0, dtype=REAL)
         return self._accepts(position, column, max(map(float, known)) + 0.5)
@@ -173,19 +196,20 @@ class _Reader:
     def _accepts(self, position: int, column: Column, code: float) -> bool:
         """Whether the model scores a row with this cell, and no step of it overflows."""
         domain = self.domain.with_column(position, column)
-        row = domain.rows[:1].copy()
-        row[0, position] = code
+        rows = domain.rows[[0, 0]]
+        rows[1, position] = code
         try:
-            is_scored = not np.isnan(self.scorer(domain.write(row))).any()
-            for part in self.description.parts():
-                usual, found = (
-                    part.features.matrix(domain.write(x)) for x in (domain.rows[:1], row)
-                )
-                is_new = np.isfinite(usual) & ~np.isfinite(found)
-                is_scored &= math.isnan(code) or column.has_levels or not is_new.any()
+            scores = self.scorer(domain.write(rows))
+            matrices = [
+                part.features.matrix(domain.write(rows)) for part in self.description.parts()
+            ]
         except Exception:  # Each library has errors of its own.
             return False
-        return is_scored
+        if np.isnan(scores[1]).any():
+            return False
+        if math.isnan(code) or column.has_levels:  # A step may pass these on as missing values.
+            return True
+        return all(np.isfinite(changed[np.isfinite(usual)]).all() for usual, changed in matrices)
 
 
 def _of_levels(given: Column, levels: list[Hashable]) -> Column:

@@ -29,7 +29,7 @@ from monoreg.backends.sql.source import Source
 from monoreg.checks.tables.domains.table_domain import TableDomain
 from monoreg.encoding.encoding import Encoding
 from monoreg.encoding.expansion import Expansion, Input
-from monoreg.ir.features import Feature, Features, Form
+from monoreg.ir.features import DescribedFeature, FeatureForm, Features
 from monoreg.schema import formulas
 from monoreg.schema.column import REAL, Column
 from monoreg.schema.levels import BLANKS
@@ -59,9 +59,8 @@ class EncodedSource(Source):
                 refusals.append(binary(is_null(code), "OR", binary(code, "<=", number(0))))
             codes.append(code)
         for derived in encoding.derived:
-            codes.append(
-                query.define(derived.encoder.name, _formula(query, derived.expression, codes))
-            )
+            formula = _formula(query, derived.expression, codes)
+            codes.append(query.define(derived.encoder.name, formula))
         schema = Schema(tuple(_of_codes(each.column) for each in encoding.all_encoders))
         rows = np.array([[column.low for column in schema]])
         domain = TableDomain(schema, schema.names, rows, np.zeros(0, bool), array=REAL)
@@ -71,7 +70,8 @@ class EncodedSource(Source):
         names, inputs = self.domain.schema.names, self.encoding.inputs
         # The encoding clips each number, so an input is constant beyond its column's range.
         described = [
-            Feature(frozenset([names.index(each.column)]), Form.MONOTONE) for each in inputs
+            DescribedFeature(frozenset([names.index(each.column)]), FeatureForm.MONOTONE)
+            for each in inputs
         ]
         expansion = Expansion(inputs, names)
         return Features(described, lambda codes: expansion(torch.from_numpy(codes)).numpy())
@@ -114,9 +114,8 @@ def _of_codes(column: Column) -> Column:
     low, high = np.nextafter([column.low, column.high], [-np.inf, np.inf])
     if values:
         low, high = values[0], values[-1]
-    return Column(
-        column.name, "number", low, high, (), values, missing=True, special=column.special
-    )
+    name, special = column.name, column.special
+    return Column(name, "number", low, high, values=values, missing=True, special=special)
 
 
 def _number_code(query: Query, column: Column) -> Sql:

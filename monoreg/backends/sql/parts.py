@@ -22,7 +22,7 @@ from monoreg.checks.provers.trees.cells import Cells
 from monoreg.checks.tables.domains.pieces import PiecewiseFeatures
 from monoreg.checks.tables.domains.table_domain import apart_codes
 from monoreg.checks.tables.provers.trees import column_cells
-from monoreg.ir.features import Form
+from monoreg.ir.features import FeatureForm
 from monoreg.ir.parts import AdditivePart, LinearPart, OpaquePart, Part, TreePart
 from monoreg.ir.trees import Ensemble
 
@@ -122,7 +122,9 @@ def _linear_score(
     used = np.flatnonzero(weights).tolist()
     for index in used:
         feature, position = features.features[index], features.source(index)
-        if position is None or (feature.form > Form.AFFINE and not features.is_listed(position)):
+        if position is None or (
+            feature.form > FeatureForm.AFFINE and not features.is_listed(position)
+        ):
             raise no_sql_form(
                 f"{feature.step or 'a step'} bends or mixes the inputs of its linear model"
             )

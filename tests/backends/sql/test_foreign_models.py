@@ -20,7 +20,7 @@ from sklearn.preprocessing import (
 from sklearn.tree import DecisionTreeRegressor
 
 from monoreg import InputError
-from monoreg.models.persistence.export import export_sql
+from monoreg.models import export_sql
 
 pytestmark = pytest.mark.filterwarnings("ignore:Missing values detected")
 
@@ -158,6 +158,14 @@ def test_rows_give_the_names_and_the_categories_that_a_booster_lacks(database):
         export_sql(model)
     query = export_sql(model, dialect=database.dialect, data=rows.head(2))
     np.testing.assert_allclose(database.run(query, rows).prediction, model.predict(rows), atol=1e-9)
+
+
+def test_an_unknown_level_that_the_model_reads_as_a_number_gives_null(database):
+    rows = ROWS[["rooms"]].astype("category")
+    model = Ridge().fit(rows, SCORE)
+    query = export_sql(model, dialect=database.dialect, data=rows)
+    found = database.run(query, pd.DataFrame({"rooms": [2, 40]})).prediction
+    np.testing.assert_allclose(found, [model.intercept_ + 2 * model.coef_[0], np.nan])
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,14 @@ import pandas as pd
 import pytest
 
 from monoreg import InputError
-from monoreg.models import MLP, AdditiveModel, BoostedTrees, MonotoneClassifier, MonotoneRegressor
-from monoreg.models.persistence.export import export_sql
+from monoreg.models import (
+    MLP,
+    AdditiveModel,
+    BoostedTrees,
+    MonotoneClassifier,
+    MonotoneRegressor,
+    export_sql,
+)
 from monoreg.training import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column", "ignore:Most of column")

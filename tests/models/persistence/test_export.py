@@ -130,6 +130,7 @@ def test_each_spelling_of_a_level_scores_as_in_python(exported):
 def test_an_export_prints_nothing_and_the_model_still_loads(tmp_path, capfd, caplog):
     network = SMALL(Constraints([0]), Domain([0], [1]))
     save(network, tmp_path / "m")
+    disabled_level = logging.root.manager.disable
     gc.disable()  # A collection would remove the subclass that the exporter leaves behind.
     try:
         export_onnx(network, tmp_path / "m.onnx")
@@ -138,7 +139,7 @@ def test_an_export_prints_nothing_and_the_model_still_loads(tmp_path, capfd, cap
         gc.enable()
     assert capfd.readouterr() == ("", "")
     assert not [each for each in caplog.records if each.levelno >= logging.WARNING]
-    assert logging.getLogger().isEnabledFor(logging.WARNING)
+    assert logging.root.manager.disable == disabled_level
 
 
 @pytest.mark.slow
