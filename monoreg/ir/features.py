@@ -269,7 +269,3 @@ def least_rounding_to(limits: np.ndarray) -> np.ndarray:
         middle = (above.astype(float) + np.nextafter(above, np.float32(-np.inf))) / 2
         least = np.where(middle.astype(np.float32) == above, middle, np.nextafter(middle, np.inf))
     return np.where(np.isfinite(limits), least, limits)
-
-
-# The earlier names, until the SQL backend has moved.
-Form, Feature = FeatureForm, DescribedFeature
