@@ -261,3 +261,12 @@ def test_isotonic_regression_agrees_with_a_general_solver(seed):
     values = isotonic_regression(target, weight, lower, upper)
     assert (values[lower] <= values[upper]).all()
     np.testing.assert_allclose(values, target + rises.T @ pushes / weight, atol=1e-3)
+
+
+def test_xgboost_keeps_names_and_categories_outside_ascii():
+    rows, y = loans()
+    rows = rows.rename(columns={"debt": "долг"})
+    rows["home"] = rows.home.cat.rename_categories(["Genève", "Zürich", "Bern"])
+    model = xgboost.XGBRegressor(**XGBOOST).fit(rows, y)
+    repaired = repair(model, Constraints(increasing=["долг"]), data=rows).model
+    assert np.array_equal(repaired.apply(rows), model.apply(rows))

@@ -96,7 +96,7 @@ class _XGBoostLeaves(LeafFormat):
             ids = np.flatnonzero(np.array(skipped["left_children"]) < 0)
             self._set_leaves(skipped, ids, np.zeros((len(ids), values.shape[1])))
         booster = self.booster.copy()
-        booster.load_model(bytearray(json.dumps(saved), "utf-8"))
+        booster.load_model(bytearray(json.dumps(saved, ensure_ascii=False), "utf-8"))
         return copy.deepcopy(self.source, {id(self.booster): booster})
 
     def _set_leaves(self, tree: dict[str, list[float]], ids: np.ndarray, new: np.ndarray) -> None:
