@@ -20,6 +20,7 @@ from monoreg.experiments.running.sweeps import (
     jobs_at_once,
     print_reading,
     refuse_keys,
+    refuse_stream,
     run_sweep,
     summarise,
 )
@@ -69,6 +70,8 @@ def _default_method(given: list[Override]) -> list[Override]:
 
 def _single(config: DictConfig) -> int:
     with ranks.joined():
+        if ranks.world_size() > 1:
+            refuse_stream(config)
         runner = Runner.at(config, replaces=(RESULTS, REPORT, *PUBLISHED))
         try:
             runner.check(config)
@@ -83,9 +86,9 @@ def _single(config: DictConfig) -> int:
     try:
         run = runner.review(run, config, data, outcome)
     finally:
-        runner.store.publish(run)
+        published = runner.store.publish(run)
     summarise(runner.store, [run], config.logger, View(metric=config.metric), export=False)
-    if runner.store.file(run, VALIDATION).exists():
+    if VALIDATION in published:
         print(f"Validation report: {runner.store.root / VALIDATION}")
     return 0
 

@@ -58,6 +58,7 @@ def test_changed_code_is_trained_again_and_the_same_code_is_not(monoreg_cli, own
         ("methods=[mixup,dln] backbone=own", "With method dln: "),
         ("backbone=own +backbone.depth=2", "unexpected keyword argument 'depth'"),
         ("methods=[mixup] model._target_=own_net.backbone ~model.hidden", "goes under backbone"),
+        ("data=table data.path=/dev/null data.target=y hydra/launcher=joblib", "read only once"),
         ("backbone=owm", "Did you mean 'own'"),
         ("metric=auc", "Unknown metric 'auc'. Choose from 'rmse', 'mae'"),
         ("trainer.optimizer.momentum=0.9", "has settings but no class"),

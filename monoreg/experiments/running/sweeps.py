@@ -10,6 +10,7 @@ import joblib
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
+from monoreg.atomic import is_stream
 from monoreg.data.io.own import FileTable
 from monoreg.errors import InputError
 from monoreg.experiments.reporting.report import write_report
@@ -53,12 +54,24 @@ def checked_runner(configs: Configs, master: DictConfig, jobs: list[list[Overrid
     runner = Runner.at(master, replaces=(RESULTS, REPORT))
     try:
         for job in jobs:
-            data = runner.check(configs.compose(job))
+            config = configs.compose(job)
+            if master.hydra.runtime.choices["hydra/launcher"] != "basic":
+                refuse_stream(config)
+            data = runner.check(config)
         print_reading(data)
     except BaseException:
         runner.close()
         raise
     return replace(runner, environment=_job_environment(master))
+
+
+def refuse_stream(config: DictConfig) -> None:
+    """For a command with several processes, each of which reads the data."""
+    if is_stream(path := str(config.data.get("path"))):
+        raise InputError(
+            f"data.path={path} can be read only once, and each process reads the data. Save it as "
+            "a file first."
+        )
 
 
 def print_reading(data: Any) -> None:

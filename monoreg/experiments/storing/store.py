@@ -137,13 +137,16 @@ class Store:
         _write_json(self.file(run, _RECORD), {"format": FORMAT, **asdict(run)})
         return run
 
-    def publish(self, run: Run) -> None:
-        """Copy a run's model and reports to the top. Those they replace stay in `runs/`."""
+    def publish(self, run: Run) -> list[str]:
+        """Copy a run's model and reports to the top, and return the names of those copied."""
+        copied = []
         for name in PUBLISHED:
-            if self.file(run, name).exists():
-                self.files.write(name, self.file(run, name).read_bytes())
-            elif (self.root / name).exists():
-                warnings.warn(f"{self.root / name} is not from this run.", stacklevel=2)
+            if not self.file(run, name).exists():
+                if (self.root / name).exists():
+                    warnings.warn(f"{self.root / name} is not from this run.", stacklevel=2)
+            elif self.files.write(name, self.file(run, name).read_bytes()):
+                copied.append(name)
+        return copied
 
     def _checksums(self, run: Run) -> dict[str, str]:
         paths = [self.file(run, name) for name in (MODEL, _WEIGHTS, METRICS, *run.figures.values())]

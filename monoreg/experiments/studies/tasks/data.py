@@ -1,6 +1,7 @@
 """Reading the user's `Splits` once, for their fingerprint, their targets and their domain."""
 
 import hashlib
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from monoreg.spec.domain import Domain
 from monoreg.training.batches import TensorRows, in_order, map_tensors, spread_sample, take
 
 _READ_ROWS = 256  # The trainer's default batch, which memory is sure to hold.
+_MOST_ROUNDING = 1e-4  # Of a value's range. Values near 0 are rounded by a thousandth of this.
 # A sample has at most this many rows, and at most this many numbers: 40 MB in float32.
 _SAMPLE_ROWS, _SAMPLE_NUMBERS = 10_000, 10_000_000
 
@@ -29,13 +31,13 @@ class SplitRows:
             self.source = TensorRows(*self._as_batch(examples))
         if not len(self):
             raise InputError(f"The {name} split has no rows. Add some.")
+        _warn_of_lost_digits(self._as_batch(spread_sample(self.source, _READ_ROWS)))
 
     def __len__(self) -> int:
         return len(self.source)
 
     def __getitem__(self, index: Tensor) -> tuple[Any, Tensor]:
-        batch = take(self.source, index)
-        return batch if isinstance(self.source, TensorRows) else self._as_batch(batch)  # type: ignore[return-value]
+        return map_tensors(_in_model_dtype, self._as_batch(take(self.source, index)))
 
     def _as_batch(self, pair: Any) -> tuple[Any, Tensor]:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
@@ -60,8 +62,7 @@ class SplitRows:
                 f"In the {self.name} split, {label} is a {type(value).__name__}. x must be a "
                 "tensor or a dict of tensors, and y a tensor, each with a row for each example."
             )
-        value = value.detach().cpu()
-        return value.to(torch.get_default_dtype()) if value.is_floating_point() else value
+        return value.detach().cpu()
 
 
 class TaskData:
@@ -150,6 +151,24 @@ def labelled(x: Any) -> Iterator[tuple[str, Tensor]]:
         yield from ((f"x[{key!r}]", tensor) for key, tensor in x.items())
     else:
         yield "x", x
+
+
+def _in_model_dtype(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.get_default_dtype()) if tensor.is_floating_point() else tensor
+
+
+def _warn_of_lost_digits(batch: tuple[Any, Tensor]) -> None:
+    """Values such as timestamps differ only in digits that float32 does not have."""
+    for label, tensor in [*labelled(batch[0]), ("y", batch[1])]:
+        if tensor.dtype == torch.float64:
+            spread = tensor.amax(0) - tensor.amin(0)
+            rounding = (tensor - _in_model_dtype(tensor)).abs().amax(0)
+            if ((spread > 0) & (rounding > _MOST_ROUNDING * spread)).any():
+                warnings.warn(
+                    f"The values of {label} are large for how little they differ, and the model's "
+                    "float32 blurs them. Subtract their mean.",
+                    stacklevel=2,
+                )
 
 
 def _stacked(inputs: list[Any]) -> Any:

@@ -160,9 +160,11 @@ class FunctionLoss(TaskLoss):
         self.function = UserFunction("The loss", function, self.outputs, y)
         holds_labels = y[0].numel() == 1 and _are_classes(y, _LONGEST_CLASS_LIST)
         if holds_labels and splits.outputs is None and not self.function.takes_trial:
-            # A loss such as cross_entropy fails on a single output, and needs one for each class.
-            self.outputs = max(int(each.max()) for each in targets.values()) + 1
-            self.function = UserFunction("The loss", function, self.outputs, y)
+            # A loss of classes fails unless it has an output for the last class too.
+            classes = int(y.max()) + 1
+            if not UserFunction("The loss", function, max(classes - 1, 1), y).takes_trial:
+                self.outputs = max(int(each.max()) for each in targets.values()) + 1
+                self.function = UserFunction("The loss", function, self.outputs, y)
 
     def __call__(self, standardised: Tensor, y: Tensor) -> Tensor:
         return self.function(standardised, y)

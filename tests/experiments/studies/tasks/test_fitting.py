@@ -146,6 +146,7 @@ def test_a_function_never_compares_one_row_with_another(function):
         ("mixup", Backbone, {"loss": "logistic"}, "needs 0 or 1"),
         ("mixup", Backbone, {"loss": "cross_entropy"}, "one class a row"),
         ("mixup", Backbone, {"loss": lambda output: 0}, "It must take \\(output, y\\)"),
+        ("mixup", Backbone, {"y": (9 * PRICE).long(), "loss": lambda o, y: o[:, 1]}, "outputs="),
         ("mixup", Backbone, {"y": PRICE[:50]}, "has 60 rows and y has 50"),
         ("mixup", Backbone, {"y": PRICE / 0}, "y holds NaN or an infinity"),
         ("mixup", Backbone, {"x": (PRICE, PRICE)}, "x is a tuple"),
@@ -156,6 +157,11 @@ def test_what_cannot_work_is_named_before_training(method, backbone, settings, m
         chosen, data = config(method, backbone=backbone), task(**settings)
         supervised.headline(chosen, data)
         supervised.check(chosen, data)
+
+
+def test_values_that_float32_blurs_are_named():
+    with pytest.warns(UserWarning, match="values of y are large"):
+        task(1.7e9 + 86_400 * PRICE.double())
 
 
 def test_a_stream_is_refused():
