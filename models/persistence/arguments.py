@@ -5,7 +5,7 @@ what it stands for: "mapping", "constraints", "domain" or "model".
 """
 
 from collections.abc import Mapping
-from datetime import date
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ def pack(value: Any) -> Any:
         return value
     if value is pd.NA:
         return None
-    if isinstance(value, date | np.datetime64):
+    if isinstance(value, date | timedelta | np.datetime64 | np.timedelta64):
         return str(value)
     if isinstance(value, Constraints):
         return {"constraints": value.to_dict()}

@@ -78,7 +78,8 @@ def export_sql(
 ) -> str:
     """A SELECT of the table's columns and `prediction`, for an additive model or for trees.
 
-    NULL and unknown levels score as they do in Python. A row that Python would refuse gives NULL.
+    NULL and unknown levels score as they do in Python. A level or an exposure that Python would
+    refuse gives NULL.
 
     Args:
         model: An estimator of ours, or another library's model or pipeline.

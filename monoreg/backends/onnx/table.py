@@ -28,9 +28,9 @@ def table_model_to_onnx(
 ) -> ModelProto:
     """The graph from one input for each raw column to "prediction", and perhaps "contributions".
 
-    The prediction is (rows,) if `as_vector`, and otherwise (rows, outputs). A row that Python
-    would refuse gives NaN, since a graph cannot raise an error. `explanation` says how to measure
-    the contributions, or is the term that gives them.
+    The prediction is (rows,) if `as_vector`, and otherwise (rows, outputs). A graph cannot raise
+    an error, so a level outside its column's order, or an exposure not above 0, gives NaN.
+    `explanation` says how to measure the contributions, or is the term that gives them.
     """
     terms = [model.output]
     if explanation is not None:

@@ -63,6 +63,7 @@ def test_a_file_of_format_1_keeps_its_predictions():
     assert audit(model).status == "proved"
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_the_same_and_a_kill_in_a_save_spares_the_old_file(model, path):
     FRAME.to_parquet(path.with_name("rows.parquet"))
     program = """
@@ -215,6 +216,13 @@ def test_a_mapping_with_tuples_for_keys_round_trips(tmp_path):
     sizes = {"in": 3, "out": 2, ("price", 0): 1}
     save(Mine(sizes), tmp_path / "m")
     assert load(tmp_path / "m").architecture == {"sizes": sizes}
+
+
+def test_dates_and_durations_among_the_arguments_are_stored_as_text(tmp_path):
+    times = {"since": pd.Timestamp("2024-01-31"), "wait": pd.Timedelta("999D")}
+    save(Mine({"in": 3, "out": 2, **times}), tmp_path / "m")
+    stored = load(tmp_path / "m").architecture["sizes"]
+    assert [type(value)(stored[key]) for key, value in times.items()] == list(times.values())
 
 
 def test_each_tensor_keeps_its_precision(tmp_path):
