@@ -26,6 +26,7 @@ from monoreg.constrained.terms import Term, free_terms
 _UNITS_BETWEEN_BOUNDS = 4  # as for a sigmoid, whose slope at its middle is a quarter
 # A tight limit on one slope does not make the output small, since other features may move it.
 _SMALLEST_UNIT = 0.25
+_LEAST_FACTOR = 1e-6  # A softplus can underflow, and would take the anchored slope to 0.
 
 
 class HeadOptions(NamedTuple):
@@ -90,7 +91,8 @@ class OutputGroup(FullPrecision):
     def forward(self, x: Tensor, steering: Tensor) -> Tensor:
         plan = self.plan
         if not (plan.anchors or self.is_clamped):
-            return self.heads[0].from_columns(x, steering)
+            (head,) = self.heads
+            return head.from_columns(x, steering)
         widths = [head.steering_width for head in self.heads]
         *of_heads, of_clamps = steering.split([*widths, self.steering_width - sum(widths)])
         unit = self.heads[0].get_buffer("unit")
@@ -136,7 +138,8 @@ class OutputGroup(FullPrecision):
         for factor in factors[1:]:
             change = change * (side * factor)
         if len(self.heads) > len(anchors):
-            change = change * smooth_relu(side * self.heads[-1].from_columns(x, steering[-1]), 1.0)
+            of_others = side * self.heads[-1].from_columns(x, steering[-1])
+            change = change * (smooth_relu(of_others, 1.0) + _LEAST_FACTOR)
         return change
 
     def _terms_of_heads(self) -> list[list[Term]]:

@@ -127,6 +127,11 @@ def test_linear_tails_keep_the_slope_above_0_far_outside(smooth, std):
     assert (slopes_at(model.float(), x)[:, :3] * torch.tensor([1, -1, 1]) > 0).all()
 
 
+def test_other_features_cannot_take_an_anchored_slope_to_0():
+    model = scrambled(KEPT["hazard with risks"], 10.0, tails="linear").float()
+    assert (slopes_at(model, BOX.uniform(500))[:, 0] > 0).all()
+
+
 def test_constant_tails_stay_flat():
     model, x = scrambled(KEPT["probability"]), BOX.uniform(9).double()
     assert torch.equal(model(x + torch.tensor([3, 3, 6, 0])), model(x + torch.tensor([9, 9, 9, 0])))
