@@ -1,7 +1,7 @@
 """The verb `audit`, which proves or refutes a saved model's constraints."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -88,13 +88,20 @@ def _own(given: Mapping[str, Any]) -> _Question:
     encoding = model.encoding_
     stored = {each.name: each.direction for each in encoding.encoders if each.direction}
     asked = asked_directions(given, encoding.names)
-    if (not asked or asked == stored) and not given["class"]:
+    orders = {
+        column.name: [level for level in column.levels if level is not None]
+        for column in encoding.schema
+        if column.kind == "ordered"
+    }
+    as_asked = orders | {name: _numbers_ascending(orders[name]) for name in asked if name in orders}
+    if (not asked or asked == stored) and as_asked == orders and not given["class"]:
         return model, None, rows
     if rows is None:
         raise InputError("To check other constraints than the model's own, give rows as input=.")
-    for column in encoding.schema:
-        if column.kind == "ordered":  # The model's order has each level in the model's spelling.
-            rows[column.name] = column.write(column.read(rows[column.name])).to_numpy()
+    for name, order in as_asked.items():
+        column = encoding.schema[name]  # It reads any spelling of a level, and writes its own.
+        cells = column.write(column.read(rows[name]))
+        rows[name] = pd.Categorical(cells, categories=order, ordered=True)
     return model, constraints_on(model, asked or stored, given["class"]), rows
 
 
@@ -104,4 +111,20 @@ def _foreign(model: Model, given: Mapping[str, Any]) -> _Question:
             f"To audit {given['model_file']}, give rows as input=. They set the domain."
         )
     rows = foreign_rows(model, given)
+    for name in asked_directions(given, list(rows)):
+        if rows[name].dtype == "category" and rows[name].cat.ordered:
+            order = _numbers_ascending(rows[name].cat.categories.tolist())
+            rows[name] = rows[name].cat.reorder_categories(order)
     return model, foreign_constraints(model, given, list(rows)), rows
+
+
+def _numbers_ascending(levels: Sequence[Hashable]) -> list[Hashable]:
+    """The levels, with those that are numbers sorted among themselves.
+
+    A direction that the user asks for is about the numbers, in whatever order a model has them.
+    """
+    numbers = pd.to_numeric(pd.Series(levels, dtype=object), errors="coerce").dropna()
+    ordered = list(levels)
+    for place, source in zip(numbers.index, numbers.sort_values(kind="stable").index, strict=True):
+        ordered[place] = levels[source]
+    return ordered

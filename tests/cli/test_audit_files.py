@@ -19,7 +19,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from monoreg.models import MLP, MonotoneRegressor, save
+from monoreg.models import MLP, MonotoneRegressor, PositiveMLP, export_onnx, save
 from monoreg.training import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -206,3 +206,16 @@ def test_our_own_model_gets_the_same_json(run):
     debt = json.loads(Path("verdict.json").read_text())["features"]["debt"]
     assert (debt["direction"], debt["rate"] > 0.5) == ("decreasing", True)
     assert debt["pair"]["before"]["debt"] < debt["pair"]["after"]["debt"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("write", [save, export_onnx])
+def test_a_direction_that_is_asked_for_is_about_the_numbers_of_an_ordered_column(run, write):
+    rows = pd.DataFrame({"band": np.resize([1, 3, 2, 10], 80)})
+    quick = {"model": PositiveMLP, "trainer": Trainer(max_steps=30, lr=0.05), "random_state": 0}
+    model = MonotoneRegressor(ordered={"band": [1, 3, 2, 10]}, **quick)
+    write(model.fit(rows, np.arange(80) % 4), "model")
+    rows.to_csv("rows.csv", index=False)
+    assert run("model", "budget=60")[0] == 0
+    status, out, _ = run("model", "increasing=[band]", "budget=60")
+    assert (status, "from '2' to '3'" in out) == (1, True)
