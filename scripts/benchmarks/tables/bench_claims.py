@@ -8,6 +8,7 @@ Each seed trains on 60,000 random policies and tests on the rest.
 import argparse
 import time
 import warnings
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -20,11 +21,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, StandardScaler
 
 from monoreg.models import AutoLatticeNetwork, Blend, BoostedTrees, MonotoneRegressor
+from monoreg.models.additive.model import AdditiveModel
 
 _TRAINING_ROWS = 60_000
 _MODELS: dict[str, dict[str, Any]] = {
     "lightgbm": {"model": BoostedTrees},
     "lattice": {"model": AutoLatticeNetwork},
+    "additive": {"model": partial(AdditiveModel, pairs=10)},
     "default": {},
     "blend": {"model": Blend},
 }
