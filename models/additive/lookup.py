@@ -67,14 +67,11 @@ class ScoreTable:
         return self._lookup(self.scores)
 
     def contributions(self) -> Iterator[tuple[int, LookupTable]]:
-        """Each input, and its Shapley value when the other is drawn from the training rows.
+        """Each input of a pair, and its Shapley value with the other drawn from training.
 
         It is the mean of what the input adds when it comes first and when it comes last, so it
         keeps any direction that the table has along that input.
         """
-        if len(self.inputs) == 1:
-            yield self.inputs[0], self.as_lookup()
-            return
         first_alone = (self.scores @ self.shares[1])[:, None]
         second_alone = (self.shares[0] @ self.scores)[None, :]
         yield self.inputs[0], self._lookup((first_alone + self.scores - second_alone) / 2)

@@ -1,7 +1,8 @@
 """The additive model, and how it is fitted."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -94,17 +95,28 @@ class AdditiveModel(Assembled, Learner):
         parts = [part, *(_curve_part(curve, features) for curve in self.curves)]
         return part if len(parts) == 1 else Sum(parts, [1.0] * len(parts))
 
-    def parts_by_column(self, features: Features, columns: Sequence[int]) -> dict[int, list[Part]]:
-        """Each raw column's exact contribution, given the column that each input comes from."""
+    def parts_by_column(
+        self, features: Features, sources: Sequence[Set[int]]
+    ) -> dict[int, list[Part]]:
+        """Each raw column's exact contribution, given the columns that each input comes from.
+
+        What a derived input contributes is shared equally among its columns.
+        """
         lookups: dict[int, list[LookupTable]] = defaultdict(list)
         for table in self.tables:
-            for position, lookup in table.contributions():
-                lookups[columns[position]].append(lookup)
+            first, last = sources[table.inputs[0]], sources[table.inputs[-1]]
+            if first & last:  # A column that moves both inputs keeps its direction only in the sum.
+                shares = [(first | last, table.as_lookup())]
+            else:
+                shares = [(sources[position], each) for position, each in table.contributions()]
+            for columns, lookup in shares:
+                for column in sorted(columns):
+                    lookups[column].append(replace(lookup, values=lookup.values / len(columns)))
         parts: dict[int, list[Part]] = defaultdict(list)
         for column, own in lookups.items():
             parts[column].append(AdditivePart(features, tuple(own), np.zeros(1)))
         for curve in self.hinges():
-            parts[columns[curve.input]].append(_curve_part(curve, features))
+            parts[min(sources[curve.input])].append(_curve_part(curve, features))
         return dict(parts)
 
     def hinges(self) -> list[Hinges]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monoreg.models.explain.curves import MOST_LEVELS
+from monoreg.models.explain.curves import MOST_LEVELS, commonest_levels
 from monoreg.reporting.metrics import mid_ranks
 from monoreg.reporting.pages import format_number
 from monoreg.schema.column import Column
@@ -30,7 +30,7 @@ def bands(column: Column, codes: np.ndarray, weight: np.ndarray) -> list[Band]:
         found = [*_bands_in_order(column, codes, weight), *map(band_of, column.special)]
         found.append(Band("(missing)", np.flatnonzero(np.isnan(codes))))
     else:
-        shown = range(min(len(column.levels), MOST_LEVELS))
+        shown = commonest_levels(column, codes)
         found = [*map(band_of, shown), Band("(other)", np.flatnonzero(~np.isin(codes, shown)))]
     return [band for band in found if len(band.rows)]
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from monoreg.encoding.columns import NumberEncoder
 from monoreg.models.explain.bands import Band, bands, span
-from monoreg.models.explain.outcomes import Outcome
-from monoreg.models.explain.outputs import per_unit, select
-from monoreg.models.fitting.fitted import FittedModel
+from monoreg.models.explain.outcomes import ActualVsExpected
+from monoreg.models.explain.outputs import ScoringModel, per_unit, select
 
 STANDARD_ERRORS = 4.0  # Up to 286 pairs of ranges are compared for a column.
 _FEWEST_ROWS = 20  # in a range, for its mean residual to be about normal
@@ -26,10 +25,10 @@ class Contradiction(NamedTuple):
 
 
 def find_contradiction(
-    fitted: FittedModel,
+    fitted: ScoringModel,
     position: int,
     codes: np.ndarray,
-    outcome: Outcome,
+    outcome: ActualVsExpected,
     output: int,
     threshold: float = STANDARD_ERRORS,
 ) -> Contradiction | None:
@@ -38,7 +37,7 @@ def find_contradiction(
     The step must show against the model's predictions, and against those with the column held at
     its median. The first alone may be a slope that is too steep, the second an interaction.
     """
-    encoder = fitted.encoding.encoders[position]
+    encoder = fitted.encoders[position]
     if not (isinstance(encoder, NumberEncoder) and (encoder.direction or encoder.shape)):
         return None
     column = encoder.column
@@ -75,7 +74,9 @@ def _directions(encoder: NumberEncoder, low: np.ndarray, high: np.ndarray) -> np
     return side if encoder.shape == "valley" else -side
 
 
-def _running_sums(ordered: Sequence[Band], outcome: Outcome, expected: np.ndarray) -> np.ndarray:
+def _running_sums(
+    ordered: Sequence[Band], outcome: ActualVsExpected, expected: np.ndarray
+) -> np.ndarray:
     """Up to each band: the rows, residual, slope of the link, and two estimates of the variance."""
     weight, residual = outcome.weight, outcome.actual - expected
     slope = variance = np.ones_like(expected)

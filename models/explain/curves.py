@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monoreg.encoding.columns import ColumnEncoder
-from monoreg.models.explain.outputs import choose_output, per_unit, select
-from monoreg.models.fitting.fitted import FittedModel
+from monoreg.models.explain.outputs import ScoringModel, choose_output, per_unit, select
 from monoreg.schema.column import Column
 
 MOST_LEVELS = 12  # More labels than this do not fit under a panel.
@@ -36,7 +35,7 @@ class Curve(NamedTuple):
 
 
 def response_curves(
-    fitted: FittedModel,
+    fitted: ScoringModel,
     rows: np.ndarray,
     positions: Iterable[int],
     seen: np.ndarray | None = None,
@@ -50,7 +49,7 @@ def response_curves(
     output = choose_output(fitted) if output is None else output
     rows, curves = per_unit(fitted, rows), []
     for position in positions:
-        encoder = fitted.encoding.encoders[position]
+        encoder = fitted.encoders[position]
         grid = column_grid(encoder.column, seen[:, position])
         moved = np.tile(rows, (len(grid), 1))
         moved[:, position] = grid.repeat(len(rows))
@@ -59,10 +58,16 @@ def response_curves(
     return curves
 
 
+def commonest_levels(column: Column, codes: np.ndarray) -> np.ndarray:
+    """The codes of the levels that are drawn, in the column's order."""
+    counts = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=len(column.levels))
+    return np.sort(np.argsort(-counts, kind="stable")[:MOST_LEVELS]).astype(np.float64)
+
+
 def column_grid(column: Column, codes: np.ndarray) -> np.ndarray:
     """The codes at which a column is drawn. Special codes and NaN come last."""
     if not column.is_ordered:
-        return np.arange(min(len(column.levels), MOST_LEVELS), dtype=float)
+        return commonest_levels(column, codes)
     if column.has_levels:
         grid = np.unique(np.linspace(column.low, column.high, _POINTS).round())
     else:

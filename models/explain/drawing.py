@@ -10,7 +10,7 @@ import numpy as np
 
 from monoreg.encoding.columns import ColumnEncoder
 from monoreg.models.explain.curves import MOST_LEVELS, Curve
-from monoreg.models.explain.outcomes import Outcome
+from monoreg.models.explain.outcomes import ActualVsExpected
 from monoreg.reporting.figures import BLUE, GREY, RED, tidy
 from monoreg.schema.column import Column
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _ARROWS = {1: " ↑", -1: " ↓", "valley": " ↓↑", "peak": " ↑↓", 0: ""}
 _CURVATURES = {1: " (convex)", -1: " (concave)", 0: ""}
+_LONGEST_TICK = 26  # characters, which hold a range of two dates
 _LONG_TAIL = 20  # times the median. On a linear axis, half the rows would then share a few pixels.
 
 
@@ -34,10 +35,12 @@ def column_title(encoder: ColumnEncoder) -> str:
 
 
 def label_ticks(axes: Axes, ticks: Any, labels: Sequence[str], room: int = 28) -> None:
-    """Text along the x axis, slanted if it has more than `room` characters."""
-    labels = [_shorten(label, 16) for label in labels]
-    slanted = sum(map(len, labels)) > room
-    slant: dict[str, Any] = {"rotation": 35, "ha": "right"} if slanted else {}
+    """Text along the x axis, slanted unless `room` characters give each the longest one's place."""
+    labels = [_shorten(label, _LONGEST_TICK) for label in labels]
+    slanted = max(map(len, labels), default=0) * len(labels) > room
+    slant: dict[str, Any] = (
+        {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    )
     axes.set_xticks(ticks, labels, parse_math=False, **slant)
 
 
@@ -49,6 +52,8 @@ def draw_curve(axes: Axes, curve: Curve) -> None:
     mean, (low, high) = curve.responses.mean(0), np.quantile(curve.responses, [0.1, 0.9], axis=0)
     colour = BLUE if is_constrained(curve.encoder) else GREY
     places = curve.grid if column.has_levels else curve.values
+    if not column.is_ordered:  # The commonest levels may have any codes.
+        places = np.arange(len(curve.grid))
     if column.is_ordered:
         marker = "o" if len(places) <= MOST_LEVELS else ""
         axes.fill_between(places, low, high, color=colour, alpha=0.15, linewidth=0)
@@ -56,10 +61,10 @@ def draw_curve(axes: Axes, curve: Curve) -> None:
     else:
         axes.vlines(places, low, high, color=colour, alpha=0.25, linewidth=5)
         axes.plot(places, mean, "o", color=colour, markersize=4)
-    _label_values(tidy(axes), column, curve.grid)
+    _label_values(tidy(axes), column, curve.grid, places)
 
 
-def draw_calibration(axes: Axes, outcome: Outcome) -> None:
+def draw_calibration(axes: Axes, outcome: ActualVsExpected) -> None:
     """Observed against predicted, in up to ten groups of equal weight."""
     groups = outcome.by_prediction()
     centres = [group.mean(group.expected) for group in groups]
@@ -85,24 +90,32 @@ def _draw_special_codes(axes: Axes, curve: Curve) -> None:
             text.set_parse_math(False)
 
 
+def _short_number(value: float, _: int | None) -> str:
+    """A power of ten in at most four characters, so that neighbouring ticks do not touch."""
+    for size, letter in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if size <= value < 1e3 * size:
+            return f"{value / size:g}{letter}"
+    return f"{value:g}"
+
+
 def _shorten(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
-def _label_values(axes: Axes, column: Column, grid: np.ndarray) -> None:
-    from matplotlib.ticker import StrMethodFormatter
+def _label_values(axes: Axes, column: Column, grid: np.ndarray, places: np.ndarray) -> None:
+    from matplotlib.ticker import FuncFormatter
 
     if column.has_levels:
-        ticks = grid[:: math.ceil(len(grid) / MOST_LEVELS)]
-        label_ticks(axes, ticks, [column.label(code) for code in ticks])
+        every = math.ceil(len(grid) / MOST_LEVELS)
+        label_ticks(axes, places[::every], [column.label(code) for code in grid[::every]])
     elif column.kind == "date":
         axes.tick_params("x", labelrotation=35)
     elif len(grid) and grid[0] >= 0 and grid[-1] > _LONG_TAIL * np.median(grid) > 0:
         # Linear near 0, and logarithmic beyond.
         axes.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(np.quantile(grid[1:], 0.05))))
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axes.xaxis.set_major_formatter(FuncFormatter(_short_number))
         axes.set_xlim(grid[0], grid[-1])
     else:
-        axes.locator_params("x", nbins=5)
+        axes.locator_params("x", nbins=4)
     if column.kind == "duration":
         axes.set_xlabel("days", fontsize=8)

@@ -1,6 +1,6 @@
 """The contributions of a model that is a sum of terms, which need no sampling."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -18,8 +18,10 @@ class SumsItsColumns(Protocol):
 
     intercept: float
 
-    def parts_by_column(self, features: Features, columns: Sequence[int]) -> dict[int, list[Part]]:
-        """The parts that add up to each contribution, given the column of each input."""
+    def parts_by_column(
+        self, features: Features, sources: Sequence[Set[int]]
+    ) -> dict[int, list[Part]]:
+        """The parts that add up to each contribution, given the raw columns of each input."""
 
 
 class ExactContributions(NamedTuple):
@@ -46,13 +48,13 @@ class ExactContributions(NamedTuple):
 def exact_contributions(fitted: FittedModel) -> ExactContributions | None:
     """None unless the model is a sum over its raw columns, and scores as its class does."""
     predictor, encoding = fitted.predictor, fitted.encoding
-    if not isinstance(predictor, SumsItsColumns) or encoding.derived:
+    if not isinstance(predictor, SumsItsColumns):
         return None
     features = encoded_features(encoding, fitted.read)
     if isinstance(describe_predictor(predictor, features, 1), OpaquePart):
         return None
-    columns = [encoding.schema.position(each.column) for each in encoding.inputs]
+    sources = [set(encoding.sources(each)) for each in encoding.inputs]
     intercept = torch.tensor([[predictor.intercept]], dtype=torch.float64, device="cpu")
     base = float(fitted.objective.linear(intercept))
-    parts = predictor.parts_by_column(features, columns)
+    parts = predictor.parts_by_column(features, sources)
     return ExactContributions(parts, fitted.objective.slope, base)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from monoreg.models.explain.outputs import per_unit, read_quietly, select, subject
+from monoreg.models.explain.outputs import ScoringModel, per_unit, read_quietly, select, subject
 from monoreg.models.fitting.fitted import FittedModel
 from monoreg.models.fitting.inputs import as_frame, as_target, as_weights
 from monoreg.models.fitting.objectives import Tweedie
@@ -16,7 +16,7 @@ _MOST_GROUPS, _FEWEST_IN_A_GROUP = 10, 15
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ActualVsExpected:
     """Rows' actual and expected values for each unit of their weight, which includes exposure.
 
     Attributes:
@@ -31,12 +31,12 @@ class Outcome:
     quantile: float | None
     power: float | None
 
-    def __getitem__(self, rows: Any) -> "Outcome":
+    def __getitem__(self, rows: Any) -> "ActualVsExpected":
         return replace(
             self, actual=self.actual[rows], expected=self.expected[rows], weight=self.weight[rows]
         )
 
-    def joined(self, other: "Outcome") -> "Outcome":
+    def joined(self, other: "ActualVsExpected") -> "ActualVsExpected":
         """These rows, and then the other's."""
         return replace(
             self,
@@ -63,7 +63,7 @@ class Outcome:
         ends = mean + _SIDES * np.linalg.norm(shares * (self.actual - mean))
         return ends.clip(0) if self.power else ends
 
-    def by_prediction(self) -> list["Outcome"]:
+    def by_prediction(self) -> list["ActualVsExpected"]:
         """Up to ten groups of equal weight, from the lowest predictions to the highest."""
         count = np.clip(len(self.weight) // _FEWEST_IN_A_GROUP, 1, _MOST_GROUPS)
         groups = np.minimum(mid_ranks(self.expected, self.weight) * count, count - 1).astype(int)
@@ -72,7 +72,7 @@ class Outcome:
 
 def read_outcomes(
     fitted: FittedModel, X: Any, y: Any, sample_weight: Any = None
-) -> tuple[np.ndarray, list[Outcome]]:
+) -> tuple[np.ndarray, list[ActualVsExpected]]:
     """The codes of the rows that have weight, and their outcome under each output."""
     frame = as_frame(X)
     weight = as_weights(sample_weight, frame)
@@ -82,8 +82,8 @@ def read_outcomes(
 
 
 def outcomes_of(
-    fitted: FittedModel, codes: np.ndarray, target: np.ndarray, weight: np.ndarray
-) -> list[Outcome]:
+    fitted: ScoringModel, codes: np.ndarray, target: np.ndarray, weight: np.ndarray
+) -> list[ActualVsExpected]:
     """The outcome under each output, for targets from `read_target` and weights above 0."""
     objective, exposure = fitted.objective, fitted.exposures(codes)
     responses, outcomes = fitted.response(per_unit(fitted, codes)), []
@@ -96,5 +96,7 @@ def outcomes_of(
             actual = (target > output).astype(float)
         quantile = objective.quantiles[output] if objective.quantiles else None
         name, expected = subject(fitted, output), select(responses, output)
-        outcomes.append(Outcome(name, actual, expected, weight * exposure, quantile, power))
+        outcomes.append(
+            ActualVsExpected(name, actual, expected, weight * exposure, quantile, power)
+        )
     return outcomes

@@ -1,16 +1,38 @@
 """Choosing which of a model's outputs to show, and for what exposure."""
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from monoreg.arguments import check_choice
+from monoreg.encoding.columns import ColumnEncoder
 from monoreg.models.fitting.fitted import FittedModel
+from monoreg.models.fitting.objectives import Objective
 from monoreg.schema.levels import label_of
 
 
-def choose_output(fitted: FittedModel, output: Hashable = None) -> int:
+class ScoringModel(Protocol):
+    """What curves and outcomes need of a model. `FittedModel` documents each member."""
+
+    @property
+    def encoders(self) -> Sequence[ColumnEncoder]: ...
+    @property
+    def objective(self) -> Objective: ...
+    @property
+    def classes(self) -> list[Hashable] | None: ...
+    @property
+    def exposure(self) -> int | None: ...
+    @property
+    def subject(self) -> str: ...
+    @property
+    def output_names(self) -> list[str]: ...
+    def exposures(self, codes: np.ndarray) -> np.ndarray: ...
+    def response(self, codes: np.ndarray) -> np.ndarray: ...
+
+
+def choose_output(fitted: ScoringModel, output: Hashable = None) -> int:
     """The position of a quantile, of the class k in P(class >= k), or of an output's name.
 
     By default, the quantile nearest the median, or the highest class.
@@ -34,7 +56,7 @@ def select(predictions: np.ndarray, output: int) -> np.ndarray:
     return predictions if predictions.ndim == 1 else predictions[:, output]
 
 
-def subject(fitted: FittedModel, output: int) -> str:
+def subject(fitted: ScoringModel, output: int) -> str:
     """One output, as a title names it."""
     if len(fitted.output_names) > 1:
         return fitted.output_names[output]
@@ -43,7 +65,7 @@ def subject(fitted: FittedModel, output: int) -> str:
     return fitted.subject
 
 
-def per_unit(fitted: FittedModel, codes: np.ndarray) -> np.ndarray:
+def per_unit(fitted: ScoringModel, codes: np.ndarray) -> np.ndarray:
     """The same rows with an exposure of 1, whose predictions are rates."""
     if fitted.exposure is None:
         return codes

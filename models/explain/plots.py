@@ -12,7 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 from monoreg.models.explain import drawing
 from monoreg.models.explain.curves import column_grid, response_curves
 from monoreg.models.explain.outcomes import read_outcomes
-from monoreg.models.explain.outputs import choose_output, read_quietly, sample_positions, subject
+from monoreg.models.explain.outputs import (
+    ScoringModel,
+    choose_output,
+    per_unit,
+    read_quietly,
+    sample_positions,
+    subject,
+)
 from monoreg.models.fitting.fitted import FittedModel
 from monoreg.models.fitting.inputs import as_frame, as_target
 from monoreg.reporting.figures import BLUE, GREY, new_figure, tidy
@@ -118,7 +125,7 @@ def plot_importance(estimator: FittedEstimator, X: Any, y: Any) -> Figure:
         if position != fitted.exposure
     }
     top = sorted(rises, key=lambda position: -rises[position])[:_MOST_BARS][::-1]
-    encoders = [fitted.encoding.encoders[position] for position in top]
+    encoders = [fitted.encoders[position] for position in top]
     figure = new_figure(6.4, 1.2 + 0.24 * len(top))
     axes = tidy(figure.add_subplot())
     colours = [BLUE if drawing.is_constrained(each) else GREY for each in encoders]
@@ -129,14 +136,15 @@ def plot_importance(estimator: FittedEstimator, X: Any, y: Any) -> Figure:
     return figure
 
 
-def by_influence(fitted: FittedModel, codes: np.ndarray) -> list[int]:
-    """The constrained columns and then those that vary, each by how far it moves the outputs."""
-    outputs, ranking = fitted.outputs(codes), {}
-    for position, encoder in enumerate(fitted.encoding.encoders):
+def by_influence(fitted: ScoringModel, codes: np.ndarray) -> list[int]:
+    """The constrained columns and then those that vary, each by how far it moves the response."""
+    codes = per_unit(fitted, codes)
+    responses, ranking = fitted.response(codes), {}
+    for position, encoder in enumerate(fitted.encoders):
         is_constrained = drawing.is_constrained(encoder)
         varies = len(column_grid(encoder.column, codes[:, position])) > 1
         if position != fitted.exposure and (is_constrained or varies):
-            influence = (fitted.outputs(_shuffled(codes, position)) - outputs).abs().mean()
+            influence = np.abs(fitted.response(_shuffled(codes, position)) - responses).mean()
             ranking[position] = not is_constrained, -float(influence)
     return sorted(ranking, key=ranking.__getitem__)
 

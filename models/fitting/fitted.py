@@ -1,6 +1,6 @@
 """A fitted model, from raw rows to predictions."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from monoreg.encoding.columns import NumberEncoder
+from monoreg.encoding.columns import ColumnEncoder, NumberEncoder
 from monoreg.encoding.encoding import Encoding
 from monoreg.errors import InputError
 from monoreg.frontends.own import describe_predictor, encoded_features, with_exposure
@@ -68,6 +68,11 @@ class FittedModel:
         if isinstance(self.objective, Ordinal) and self.classes:
             return [f"P(class >= {label_of(each)})" for each in self.classes[1:]]
         return ["prediction"]
+
+    @property
+    def encoders(self) -> Sequence[ColumnEncoder]:
+        """Each raw column, with its constraint."""
+        return self.encoding.encoders
 
     @property
     def exposure(self) -> int | None:

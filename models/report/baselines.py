@@ -11,19 +11,20 @@ from sklearn.linear_model import LogisticRegression, Ridge, TweedieRegressor
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from monoreg.encoding.columns import NumberEncoder
-from monoreg.models.explain.outcomes import Outcome
-from monoreg.models.explain.outputs import sample_positions
-from monoreg.models.fitting.fitted import FittedModel
+from monoreg.models.explain.outcomes import ActualVsExpected
+from monoreg.models.explain.outputs import ScoringModel, sample_positions
 
 FOLDS = 5
 MOST_ROWS = 200_000
 _MOST_LEVELS = 60  # of a column. The rarer ones share a term.
 _PRIOR_ROWS = 5.0  # the ridge penalty, which keeps rare levels finite
 
-CodedRows = tuple[np.ndarray, Outcome]  # the rows' codes, and what happened to them
+ObservedRows = tuple[np.ndarray, ActualVsExpected]  # the rows' codes, and what happened to them
 
 
-def baselines(fitted: FittedModel, given: CodedRows, train: CodedRows | None) -> dict[str, Outcome]:
+def baselines(
+    fitted: ScoringModel, given: ObservedRows, train: ObservedRows | None
+) -> dict[str, ActualVsExpected]:
     """The outcomes of a GLM and a constant, fitted on `train` or else by cross-validation."""
     codes, outcome = given
     if train is not None:
@@ -42,7 +43,7 @@ def baselines(fitted: FittedModel, given: CodedRows, train: CodedRows | None) ->
     }
 
 
-def _glm(fitted: FittedModel, train: CodedRows, codes: np.ndarray) -> np.ndarray:
+def _glm(fitted: ScoringModel, train: ObservedRows, codes: np.ndarray) -> np.ndarray:
     rows = sample_positions(len(train[0]), MOST_ROWS)
     outcome = train[1][rows]
     y, weight = outcome.actual, outcome.weight / outcome.weight.mean()
@@ -68,10 +69,10 @@ def _glm(fitted: FittedModel, train: CodedRows, codes: np.ndarray) -> np.ndarray
     return model.predict(new) + replace(outcome, actual=y - model.predict(known)).observed()[1]
 
 
-def _design(fitted: FittedModel, codes: np.ndarray, known: int) -> sparse.csr_matrix:
+def _design(fitted: ScoringModel, codes: np.ndarray, known: int) -> sparse.csr_matrix:
     """Main effects, with ranges and levels taken from the first `known` rows."""
     blocks = [sparse.csr_matrix((len(codes), 1))]
-    for position, encoder in enumerate(fitted.encoding.encoders):
+    for position, encoder in enumerate(fitted.encoders):
         values = codes[:, position]
         if position == fitted.exposure:
             continue

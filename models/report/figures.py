@@ -9,7 +9,7 @@ import numpy as np
 
 from monoreg.models.explain import drawing
 from monoreg.models.explain.curves import Curve
-from monoreg.models.explain.outcomes import Outcome
+from monoreg.models.explain.outcomes import ActualVsExpected
 from monoreg.reporting.figures import BLUE, GREY, RED, data_url, new_figure, svg_text, tidy
 
 if TYPE_CHECKING:
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def lift_and_calibration(outcomes: Mapping[str, Outcome]) -> str:
+def lift_and_calibration(outcomes: Mapping[str, ActualVsExpected]) -> str:
     """What was observed in each tenth of the model's predictions and of the GLM's."""
-    figure, lift, calibration = _pair(3.4, bottom=0.15, widths=(1, 1))
+    figure, lift, calibration = _pair(3.4, widths=(1, 1))
     for name, colour in (("GLM", GREY), ("Model", BLUE)):
         groups = outcomes[name].by_prediction()
         shares = np.array([group.weight.sum() for group in groups]) / outcomes[name].weight.sum()
@@ -34,9 +34,11 @@ def lift_and_calibration(outcomes: Mapping[str, Outcome]) -> str:
     return data_url(svg_text(figure))
 
 
-def feature(labels: Sequence[str], groups: Sequence[Outcome], curve: Curve, unit: str) -> str:
+def feature(
+    labels: Sequence[str], groups: Sequence[ActualVsExpected], curve: Curve, unit: str
+) -> str:
     """Actual against expected over bars of the weight in each band, and the model's curve."""
-    figure, bars, right = _pair(3.1, bottom=0.27, widths=(3, 2))
+    figure, bars, right = _pair(3.3, widths=(3, 2))
     places, weights = range(len(groups)), [group.weight.sum() for group in groups]
     bars.bar(places, np.divide(weights, sum(weights)), color="#dde3e9")
     drawing.label_ticks(bars, places, labels, room=60)
@@ -48,7 +50,7 @@ def feature(labels: Sequence[str], groups: Sequence[Outcome], curve: Curve, unit
     lines.plot(places, actual, "o", color=RED, markersize=4, label="actual")
     expected = [group.mean(group.expected) for group in groups]
     lines.plot(places, expected, "_", color=BLUE, markersize=16, mew=2, label="expected")
-    lines.margins(y=0.15)
+    lines.margins(y=0.2)
     lines.legend(frameon=False, fontsize=8, ncols=2, loc="upper center", borderaxespad=0)
     lines.set_title(f"Actual against expected, over bars of {unit}", fontsize=10)
     drawing.draw_curve(right, curve)
@@ -56,9 +58,7 @@ def feature(labels: Sequence[str], groups: Sequence[Outcome], curve: Curve, unit
     return data_url(svg_text(figure))
 
 
-def _pair(height: float, bottom: float, widths: Sequence[int]) -> tuple[Figure, Axes, Axes]:
-    """Fixed margins, which draw twice as fast as a layout engine."""
-    figure = new_figure(10.5, height, layout=None)
-    margins = {"left": 0.07, "right": 0.985, "top": 0.91, "bottom": bottom, "wspace": 0.2}
-    left, right = figure.subplots(1, 2, width_ratios=widths, gridspec_kw=margins)
+def _pair(height: float, widths: Sequence[int]) -> tuple[Figure, Axes, Axes]:
+    figure = new_figure(10.5, height)
+    left, right = figure.subplots(1, 2, width_ratios=widths)
     return figure, tidy(left), tidy(right)

@@ -111,10 +111,14 @@ def test_contributions_are_exact_shapley_values_of_the_training_rows(model):
 
 
 def test_derived_columns_get_a_table_and_raw_columns_the_reasons():
-    model = regressor(1, derived={"burden": "debt / income"}).fit(FRAME, RISK)
+    model = regressor(
+        [("burden", "income"), ("burden", "grade")], derived={"burden": "debt / income"}
+    ).fit(FRAME, RISK)
     assert np.diff(model.tables()["burden"].dropna().value).min() > 0
     found = model.explain(NEW.head())
     assert "burden" not in found
+    swept = pd.concat([NEW.head().assign(income=each) for each in np.geomspace(1e6, 1e3, 30)])
+    assert np.diff(model.explain(swept).income.to_numpy().reshape(-1, 5), axis=0).min() > -1e-12
     np.testing.assert_allclose(found.sum(axis=1), model.predict(NEW.head()), atol=1e-12)
 
 

@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression
 
 from monoreg.errors import InputError
 from monoreg.models import MonotoneClassifier, MonotoneRegressor, write_report
-from monoreg.models.explain.outcomes import Outcome, read_outcomes
+from monoreg.models.explain.outcomes import ActualVsExpected, read_outcomes
 from monoreg.models.report.baselines import baselines
 from monoreg.models.report.scores import scores
 
@@ -47,7 +47,7 @@ def test_the_page_is_whole_and_users_text_stays_text(tmp_path):
     train, lines = (frame[:300], y[:300]), {"Split": ODD}
     page = report(tmp_path, model, frame[300:], y[300:], train=train, description=lines)
     assert "<script" not in page and "&lt;script&gt;" in page
-    assert 'Verdict: <span class="proved">' in page
+    assert 'Monotonicity: <span class="proved">' in page
     auc = metrics.roc_auc_score(y[300:], model.response(frame[300:]))
     for text in (
         "GLM",
@@ -92,7 +92,7 @@ def test_scores_of_a_classifier_are_the_usual_ones():
     random = np.random.default_rng(0)
     chance, weight = random.uniform(0.1, 0.9, 500).round(1), random.uniform(0.5, 2, 500)
     y = (random.random(500) < chance).astype(float)
-    outcome = Outcome("", y, chance, weight, None, None)
+    outcome = ActualVsExpected("", y, chance, weight, None, None)
     auc = metrics.roc_auc_score(y, chance, sample_weight=weight)
     assert scores(outcome)["AUC"] == pytest.approx(auc)
     assert scores(outcome)["Gini"] == pytest.approx(2 * auc - 1)
@@ -138,7 +138,8 @@ def test_bad_input_is_named_and_leaves_the_old_file(tmp_path):
     model, path = counts_model(frame, y), tmp_path / "report.html"
     path.write_text("old")
     for arguments, message in [
-        ((LinearRegression(), frame, y, path), "LinearRegression"),
+        ((LinearRegression(), frame, y, path), "LinearRegression is not fitted"),
+        (("model.txt", frame, y, path), "str has no predict"),
         ((model, frame, y[:50], path), "100 rows, but the target has 50"),
         ((model, frame.drop(columns="age"), y, path), "'age'"),
         ((model, frame, y, tmp_path), "is a folder"),
