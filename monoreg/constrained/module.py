@@ -230,7 +230,7 @@ class Constrained(nn.Module):
         for anchor in group.plan.anchors:  # Beyond it the output may be flat, at the same value.
             if anchor.column == column:
                 root = torch.where(target == group.plan.anchored_value, anchor.at, root)
-        return with_gradients(excess, root) if torch.is_grad_enabled() else root
+        return with_gradients(excess, root) if excess(root).requires_grad else root
 
     def _invertible_direction(self, plan: OutputPlan, column: int) -> int:
         label = self.domain.label(column)

@@ -32,12 +32,12 @@ _LARGE_CHANGE = 0.1  # In standard deviations of the output.
 class SlopeBounds:
     """Lower bounds on the slopes of the model that `probe` has open, over the whole domain.
 
-    Raises `Unsupported` if the model's forward pass cannot be followed.
+    Raises `Unsupported` if the model's forward pass cannot be followed. `seal` is as for `capture`.
     """
 
-    def __init__(self, probe: Probe) -> None:
+    def __init__(self, probe: Probe, seal: bool = False) -> None:
         self.probe = probe
-        self.graph = capture(probe, _fixed_points(probe, _TRACED_POINTS))
+        self.graph = capture(probe, _fixed_points(probe, _TRACED_POINTS), seal=seal)
         self._box = whole_box(self.graph, probe.domain, probe)
         self._targets = Targets.of_directions(probe.claims)
 
@@ -99,7 +99,7 @@ class BoundPenalty(nn.Module):
     """
 
     # What "auto" means to the estimators. Their targets are standardised and their checkpoints
-    # repaired, so they need not raise the weight until the net can hardly move.
+    # repaired, so a light weight is enough, and it fits best (docs/wrapping.md).
     estimator_weight = 0.1
 
     def __init__(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from monoreg.penalties.bound import SlopeBounds
+from monoreg.probing.probe import Probe
 from monoreg.repairing.optimizing import AdamInUnits, weights_and_units
 from monoreg.repairing.teaching import BATCH_SIZE, Lessons
 
@@ -16,6 +17,11 @@ _STEPS = 800
 _LEARNING_RATE = 0.03  # As a share of each weight's unit.
 # The penalty starts too light to disturb the fit, and ends heavy enough to close the bounds.
 _FIRST_WEIGHT, _LAST_WEIGHT = 1e-4, 1e-1
+_CLOSING_STEPS = 40
+_OVERSHOOT = 2.0  # A step of exactly the gap would only ever approach the bound.
+# Shortfalls, in standard deviations of the output. Steps for less are lost in float32, and more
+# means that training has failed, where a long step could only do harm.
+_SMALLEST_GAP, _NEAR_ENOUGH = 1e-5, 1.0
 
 
 def train_until_bounded(model: nn.Module, lessons: Lessons) -> None:
@@ -30,12 +36,41 @@ def train_until_bounded(model: nn.Module, lessons: Lessons) -> None:
     optimizer = AdamInUnits(weights, [_LEARNING_RATE * unit for unit in units])
     for done, chosen in lessons.batches(_STEPS, "Repairing the weights"):
         if not keeps_graph:
-            bounds = SlopeBounds(probe)
+            bounds = SlopeBounds(probe, seal=bool(bounds.graph.sealed))
         outputs = lessons.to_columns(lessons.call(model, chosen), len(chosen))
         error = lessons.errors(outputs, chosen).square().mean()
         shortfall = (-bounds.lowest() / deviations).relu().sum().to(error)
         weight = _FIRST_WEIGHT * (_LAST_WEIGHT / _FIRST_WEIGHT) ** done
         optimizer.step(error + weight * shortfall, done)
+    _close_the_gap(lessons.probe, bounds, weights, units, deviations)
+
+
+def _close_the_gap(
+    probe: Probe,
+    bounds: SlopeBounds,
+    weights: list[Tensor],
+    units: list[Tensor],
+    deviations: Tensor,
+) -> None:
+    """Training leaves the bounds just short of 0. This takes the smallest steps that pass it.
+
+    Zeroing weights cannot do so gently where a falling path is made up for by a rising one.
+    """
+    for _ in range(_CLOSING_STEPS):
+        bounds = SlopeBounds(probe, seal=bool(bounds.graph.sealed))
+        shortfall = (-bounds.lowest(exact=True) / deviations).relu().sum()
+        if not (0 < shortfall < _NEAR_ENOUGH and shortfall.requires_grad):
+            return
+        gradients = torch.autograd.grad(shortfall, weights, materialize_grads=True)
+        in_units = [g.to_dense() * unit for g, unit in zip(gradients, units, strict=True)]
+        steepness = sum(each.square().sum().item() for each in in_units)
+        if not steepness:
+            return
+        length = _OVERSHOOT * max(shortfall.item(), _SMALLEST_GAP) / steepness
+        for weight, gradient, unit in zip(weights, in_units, units, strict=True):
+            values = weight.detach()
+            moved = values - length * gradient * unit
+            values.copy_(moved.where(moved * values > 0, 0))  # A path closes where it crosses 0.
 
 
 @torch.no_grad()

@@ -6,6 +6,7 @@ from awkward import AWKWARD, Custom, mlp
 from torch import nn
 
 from monoreg import BoundPenalty, Constraints, Domain, InputError, Regularized, audit
+from monoreg.layers import Calibrator
 
 BOX, RULES = Domain([-1] * 4, [1] * 4), Constraints([0], [1])
 
@@ -66,3 +67,31 @@ def test_what_cannot_be_bounded_or_repaired_is_named():
     with pytest.raises(InputError, match="cannot make the bounds hold"):
         penalty.repair(fixed)
     torch.testing.assert_close(fixed.state_dict(), before, rtol=0, atol=0)
+
+
+def with_a_hook():
+    layer = nn.Linear(2, 2)
+    layer.register_forward_hook(lambda _layer, _inputs, output: 2 * output)
+    return layer
+
+
+FREE_BRANCHES = {
+    "reads values": lambda: Custom(lambda m, z: m.f(z) if (z < 5).all() else z, f=nn.Linear(2, 2)),
+    "uses NumPy": lambda: Custom(lambda m, z: torch.from_numpy(z.detach().numpy() ** 2)),
+    "has a hook": with_a_hook,
+    "constrained layer": lambda: Calibrator([[0, 1], [0, 1]]),
+}
+
+
+@pytest.mark.parametrize("name", FREE_BRANCHES)
+def test_a_free_branch_may_be_anything(name):
+    def forward(m, x):
+        return m.net(torch.cat([x[:, :2], m.branch(x[:, 2:])], 1))
+
+    model = Custom(forward, net=mlp(nn.ReLU()), branch=FREE_BRANCHES[name]())
+    penalty = BoundPenalty(RULES, BOX)
+    penalty(model).backward()
+    assert model.net[0].weight.grad.isfinite().all()
+    assert model.net[0].weight.grad.any()
+    penalty.project(model)
+    assert audit(model, RULES, BOX).status == "proved"

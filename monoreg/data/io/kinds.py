@@ -1,8 +1,9 @@
 """Telling which type a column had before a text file or a workbook turned its cells into text."""
 
 import pandas as pd
+import pyarrow.compute as pc
 
-from monoreg.data.io.cells import distinct, joined, matches, spread
+from monoreg.data.io.cells import distinct, joined, matches, spread, stripped
 from monoreg.data.io.dates import share_of_dates
 from monoreg.data.io.numbers import (
     are_digits,
@@ -23,10 +24,10 @@ _FEW_LEVELS = 20  # up to this many different cells may well be labels
 
 def has_padded_codes(cells: pd.Series) -> bool:
     """Whether the cells are whole numbers of which some begin with 0, as postcodes do."""
-    text = joined(cells)
-    if b"," in text or (b"." in text and matches(cells, r".*\d\.\d.*").any()):
+    if matches(spread(cells, 1000), r".*\d[.,]\d.*").any():
         return False
-    return bool(matches(cells, rf"\s*{ZERO_PADDED}\s*").any())
+    values = stripped(cells)
+    return bool(matches(pc.unique(values.filter(pc.starts_with(values, "0"))), ZERO_PADDED).any())
 
 
 def spelled_kind(cells: pd.Series) -> Kind:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -27,7 +26,7 @@ _SAMPLE = 2**22  # bytes that show the encoding
 _SEPARATORS = ",;\t|"
 _RARE_SEPARATORS = " ^~"  # They are common in names and titles, so the rows must bear them out.
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
-_BLANK_LINE = re.compile(r"\n[ \x1a]*[\r\n]|\r\r")
+_BLANK_LINES = ("\n\n", "\n\r", "\r\r", "\n ", "\n\x1a")  # how one may begin
 _END = "\x1eend"  # Arrow finds this in a last row of ours, unless a quote is open
 
 
@@ -98,7 +97,7 @@ class Delimited:
                         raise InputError(f"A quote after row {last} of {self.path} is not closed.")
                     block += more
                 last += len(chunk)
-                if len(self.header) > 1 and _BLANK_LINE.search("\n" + block):
+                if len(self.header) > 1 and _may_have_blank_lines(block):
                     chunk = chunk[
                         [
                             bool("".join(row).strip(" \x1a")) or len(row) > 1
@@ -235,6 +234,12 @@ def _has_row_names(layout: _Layout, lines: list[str]) -> bool:
     is_unambiguous = layout.separator != "," or lines[0].startswith('"')
     are_distinct = len({row[0] for row in rows}) == len(rows)
     return is_unambiguous and are_distinct and any(row[-1].strip() for row in rows)
+
+
+def _may_have_blank_lines(block: str) -> bool:
+    # Finding one character is far quicker than finding two, and mostly rules them out.
+    starts = [start for start in _BLANK_LINES if start[1] in block]
+    return any(start in block or block.startswith(start[1]) for start in starts)
 
 
 def _lines(text: str) -> Iterator[str]:
