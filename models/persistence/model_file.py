@@ -72,7 +72,8 @@ def checksum(description: str, tensors: Mapping[str, Tensor]) -> str:
     """The SHA-256 of the description, and then of the tensors in the order of their names."""
     digest = hashlib.sha256(description.encode())
     for key in sorted(tensors):
-        digest.update(tensors[key].reshape(-1).view(torch.uint8).numpy().tobytes())
+        flat = tensors[key].detach().cpu().contiguous().reshape(-1)
+        digest.update(flat.view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
 
 

@@ -20,7 +20,7 @@ from monoreg.models.persistence.arguments import construct_model, describe_model
 from monoreg.models.persistence.classes import StorableModel
 from monoreg.models.persistence.estimators import build_estimator, describe_estimator
 from monoreg.models.persistence.migrations.upgrade import upgrade
-from monoreg.models.persistence.model_file import read_model_file, write_model_file
+from monoreg.models.persistence.model_file import checksum, read_model_file, write_model_file
 from monoreg.training.seeding import seeded
 
 
@@ -36,14 +36,12 @@ def save(model: MonotoneEstimator | Assembled, path: str | os.PathLike[str]) -> 
     ...     os.listdir(folder)
     ['model.safetensors']
     """
-    description = {}
-    network: object = model
-    if isinstance(model, MonotoneEstimator):
-        description["estimator"] = describe_estimator(model)
-        network = model.network_
-    description["network"] = describe_model(network)
-    tensors = network.state_dict() if isinstance(network, nn.Module) else {}
-    write_model_file(path, json.dumps(description), tensors)
+    write_model_file(path, *_description_and_tensors(model))
+
+
+def checksum_of(model: MonotoneEstimator | Assembled) -> str:
+    """The checksum that `save` writes into the model's file."""
+    return checksum(*_description_and_tensors(model))
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -72,6 +70,17 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise InputError(
             f"The model file {path} does not describe a valid model: {error}"
         ) from error
+
+
+def _description_and_tensors(model: MonotoneEstimator | Assembled) -> tuple[str, dict[str, Tensor]]:
+    description = {}
+    network: object = model
+    if isinstance(model, MonotoneEstimator):
+        description["estimator"] = describe_estimator(model)
+        network = model.network_
+    description["network"] = describe_model(network)
+    tensors = network.state_dict() if isinstance(network, nn.Module) else {}
+    return json.dumps(description), tensors
 
 
 def _build_network(entry: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> StorableModel:

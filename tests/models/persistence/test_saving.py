@@ -27,6 +27,7 @@ from monoreg.models import (
     save,
 )
 from monoreg.models.persistence import model_file
+from monoreg.models.persistence.saving import checksum_of
 
 FRAME, RISK = loans()
 FORMAT_1 = Path(__file__).parent / "format_1"
@@ -128,6 +129,11 @@ def test_a_truncated_file_is_named(path, kept):
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(InputError, match="model.safetensors is truncated"):
         load(path)
+
+
+def test_the_checksum_of_a_model_is_that_of_its_file_and_survives_loading(model, path):
+    with safe_open(path, "pt") as file:
+        assert checksum_of(model) == checksum_of(load(path)) == file.metadata()["checksum"]
 
 
 def test_a_flipped_bit_is_found(path):
