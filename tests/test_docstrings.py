@@ -7,7 +7,7 @@ import pytest
 
 from monoreg.data import table
 
-MODULES = ["monoreg", "monoreg.layers", "monoreg.models", "monoreg.training"]
+MODULES = ["monoreg", "monoreg.data", "monoreg.layers", "monoreg.models", "monoreg.training"]
 PUBLIC = {"Table": table.Table, "split": table.split} | {
     name: getattr(module, name)
     for module in map(importlib.import_module, MODULES)

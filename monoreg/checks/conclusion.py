@@ -43,7 +43,7 @@ _ADVICE = {
     ),
 }
 _PASS_DATA = "Pass data= to search near your rows too."
-_REPAIR = "Next, `repair` can turn a module, or a model of trees, into a copy that is proved."
+_REPAIR = "Call `repair`, which turns a module or a model of trees into a copy that is proved."
 
 
 def conclude(examination: Examination) -> Audit:

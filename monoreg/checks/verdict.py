@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from monoreg.checks.findings import Method, Status, features_of
 from monoreg.checks.search.counterexample import Counterexample
+from monoreg.checks.summary import Summary
 from monoreg.checks.wording import feature_name, from_to, listed, output_name
 from monoreg.spec.claims import Claim, Output
 from monoreg.spec.domain import Feature
@@ -21,11 +22,13 @@ _ARGUMENTS = {
     "given": "The verdict is limited to the further arguments that were given.",
     "any": "It holds for any values of the further arguments.",
 }
+_WORST_FIRST = ("refuted", "unknown", "proved")
+_MOST_ROWS = 12  # of the printed table. `by_feature` and `box` have them all.
 
 
 @dataclass(frozen=True, eq=False)
 class Audit:
-    """The verdict on a model. `str()` gives it in a few sentences.
+    """The verdict on a model. It prints as one line of result, a table, and the next step.
 
     Attributes:
         status: "proved", "refuted", or "unknown" if there is neither a proof nor a counterexample.
@@ -92,9 +95,73 @@ class Audit:
             for feature in self._features()
         }
 
+    def summary(self) -> Summary:
+        """The verdict in words, which `print` shows as text and a notebook as HTML."""
+        remarks = [*self._evidence(), *self._obstacles(), *self._caveats()]
+        return Summary(self._headline(), self._table(), tuple(remarks), self.advice)
+
     def __str__(self) -> str:
-        opening = {"proved": self._proved, "refuted": self._refuted, "unknown": self._unknown}
-        sentences = opening[self.status]()
+        return self.summary().text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().html()
+
+    def _headline(self) -> str:
+        if self.status == "proved":
+            return f"Proved {_HOW[self.method]}: {self._claims(self._stated())}."
+        if self.status == "refuted":
+            return f"Refuted: {listed(self._faults(), most=3)}."
+        return (
+            "Unknown: no violation was found, but there is no proof that "
+            f"{self._claims(self._unproved())}."
+        )
+
+    def _faults(self) -> list[str]:
+        """What the counterexamples show, with all the directions in one clause."""
+        shapes = [c.shape for c in self.counterexamples if c.shape and c.shape in self.shapes]
+        directions = [each for each in self.counterexamples if each.shape not in shapes]
+        names = [feature_name(feature) for each in directions for feature in each.features]
+        faults = [f"it is not true that {shape.describe(self.subject)}" for shape in shapes]
+        if names:
+            along = listed(list(dict.fromkeys(names)))
+            faults.insert(0, f"{self.subject} goes the wrong way along {along}")
+        return list(dict.fromkeys(faults))
+
+    def _table(self) -> tuple[tuple[str, ...], ...]:
+        """The constrained features, worst first, and the free ones if the box limits a proof."""
+        statuses = self.by_feature
+        kinds: dict[Feature, list[str]] = {feature: [] for feature in statuses}
+        for each in self._stated():
+            for feature in features_of(each):
+                kinds[feature].append(_kind(each))
+        features = sorted(statuses, key=lambda feature: _WORST_FIRST.index(statuses[feature]))
+        if self.status != "refuted" and not self.everywhere:
+            features += [each for each in {**self.box, **self.levels} if each not in statuses]
+        rows = [
+            (
+                feature_name(feature),
+                ", ".join(dict.fromkeys(kinds.get(feature, ["free"]))),
+                statuses.get(feature, ""),
+                self._range(feature),
+            )
+            for feature in features[:_MOST_ROWS]
+        ]
+        if len(features) > _MOST_ROWS:
+            rows.append((f"{len(features) - _MOST_ROWS:,} more", "", "", ""))
+        return (("Feature", "Constraint", "Status", "Box"), *rows) if rows else ()
+
+    def _evidence(self) -> list[str]:
+        if self.status == "unknown":
+            return [f"Tried: {'; '.join(self.tried)}."]
+        if self.status == "refuted":
+            worst = self.counterexamples[0].sentence(self.subject)
+            return [f"{worst} That is the worst that was found.", *self._from_data()]
+        if self.everywhere:
+            return ["This holds for every input, inside and outside the box."]
+        return ["This holds on the box."]
+
+    def _caveats(self) -> list[str]:
+        sentences = []
         if self.proved and self.status != "proved":
             sentences.append(f"It is proved that {self._claims(self.proved)}.")
         if self.flat:
@@ -114,7 +181,7 @@ class Audit:
             sentences.append(f"The model was called in {self.dtype}.")
         if self.outside:
             sentences.append(self._rows_outside())
-        return " ".join(sentences)
+        return sentences
 
     def _rows_outside(self) -> str:
         verb = "lies" if self.outside == 1 else "lie"
@@ -122,33 +189,6 @@ class Audit:
         if self.status == "proved" and not self.everywhere:
             return f"{clause}, where the proof does not reach."
         return f"{clause}."
-
-    def _proved(self) -> list[str]:
-        reach = "for every input, inside and outside" if self.everywhere else "on"
-        return [
-            f"Proved {_HOW[self.method]}: {self._claims([*self.claims, *self.shapes])}.",
-            f"This holds {reach} the box{self._box()}.",
-        ]
-
-    def _refuted(self) -> list[str]:
-        shapes = [c.shape for c in self.counterexamples if c.shape and c.shape in self.shapes]
-        directions = [each for each in self.counterexamples if each.shape not in shapes]
-        plain = [feature_name(feature) for each in directions for feature in each.features]
-        faults = [shape.describe(self.subject) for shape in shapes]
-        faults = [f"it is not true that {each}" for each in dict.fromkeys(faults)]
-        if plain:
-            faults.insert(
-                0, f"{self.subject} goes the wrong way along {listed([*dict.fromkeys(plain)])}"
-            )
-        return [
-            f"Refuted: {listed(faults, most=3)}.",
-            self.counterexamples[0].sentence(self.subject),
-            f"That is the worst of the counterexamples found, of which {len(self.counterexamples)} "
-            f"{'is' if len(self.counterexamples) == 1 else 'are'} kept.",
-            *self._from_data(),
-            *self._obstacles(),
-            *self.advice,
-        ]
 
     def _from_data(self) -> list[str]:
         found = self.from_data
@@ -159,28 +199,21 @@ class Audit:
         sentence = found.sentence(self.subject)
         return [f"From row {found.row} of the data: {sentence[0].lower()}{sentence[1:]}"]
 
-    def _unknown(self) -> list[str]:
-        return [
-            f"Unknown: no violation was found in the box{self._box()}, but there is no proof "
-            f"that {self._claims(self._unproved())}.",
-            f"Tried: {'; '.join(self.tried)}.",
-            *self._obstacles(),
-            *self.advice,
-        ]
-
     def _obstacles(self) -> list[str]:
         return [f"{text[0].upper()}{text[1:]}." for text in self.obstacles]
+
+    def _stated(self) -> list[Claim | Shape]:
+        return [*self.claims, *self.shapes]
 
     def _unproved(self) -> list[Claim | Shape]:
         if self.status == "proved":
             return []
         proved = set(self.proved)
-        stated: list[Claim | Shape] = [*self.claims, *self.shapes]
-        return [each for each in stated if each not in proved]
+        return [each for each in self._stated() if each not in proved]
 
     def _features(self) -> list[Feature]:
-        stated: list[Claim | Shape] = [*self.claims, *self.shapes]
-        return list(dict.fromkeys(feature for each in stated for feature in features_of(each)))
+        features = (feature for each in self._stated() for feature in features_of(each))
+        return list(dict.fromkeys(features))
 
     def _claims(self, claims: Sequence[Claim | Shape]) -> str:
         groups: dict[tuple[Output, int], list[str]] = {}
@@ -196,14 +229,16 @@ class Audit:
         parts += [each.describe(self.subject) for each in claims if isinstance(each, Shape)]
         return ", and ".join(parts) or "no feature is constrained"
 
-    def _box(self) -> str:
-        constrained = set(self._features())
-        order = sorted({**self.box, **self.levels}, key=lambda feature: feature not in constrained)
-        sides = [f"{feature_name(feature)} {self._side(feature)}" for feature in order]
-        return f" with {listed(sides)}" if sides else ""
+    def _range(self, feature: Feature) -> str:
+        if feature in self.levels:
+            shown = [f"{v:g}" if isinstance(v, float) else repr(v) for v in self.levels[feature]]
+            return f"at {listed(shown, 'or', most=4)}"
+        # A feature with several steps or pixels has a range for each, under other keys.
+        return from_to(*self.box[feature]) if feature in self.box else ""
 
-    def _side(self, feature: Feature) -> str:
-        if feature not in self.levels:
-            return from_to(*self.box[feature])
-        shown = [f"{v:g}" if isinstance(v, float) else repr(v) for v in self.levels[feature]]
-        return f"at {listed(shown, 'or', most=4)}"
+
+def _kind(stated: Claim | Shape) -> str:
+    """The argument of `Constraints` that asks for it."""
+    if isinstance(stated, Shape):
+        return stated.kind
+    return "increasing" if stated.direction > 0 else "decreasing"

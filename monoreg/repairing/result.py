@@ -1,10 +1,11 @@
 """What `repair` returns, and how the size of a repair is measured."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
+from monoreg.checks.summary import Summary
 from monoreg.checks.verdict import Audit
 from monoreg.errors import InputError
 
@@ -48,12 +49,26 @@ class Repair:
     largest_change: float = 0.0
 
     def __str__(self) -> str:
+        return self._summary().text()
+
+    def _repr_html_(self) -> str:
+        return self._summary().html()
+
+    def _summary(self) -> Summary:
+        """That of the audit, headed by what the repair did."""
+        of_audit = self.audit.summary()
+        remarks = [of_audit.headline, *of_audit.remarks]
         if self.method == "none":
-            return f"The model needed no repair. {self.audit}"
-        return (
-            f"Repaired. {_WHAT_CHANGED[self.method]} On rows that the repair did not use, the "
-            f"output moved by {self.change:.2%} of its standard deviation in root mean square, and "
-            f"by {self.largest_change:.2%} at most. {self.audit}"
+            return replace(of_audit, headline="The model needed no repair.", remarks=tuple(remarks))
+        moved = (
+            f"On rows that the repair did not use, the output moved by {self.change:.2%} of its "
+            f"standard deviation in root mean square, and by {self.largest_change:.2%} at most."
+        )
+        return Summary(
+            f"Repaired. {_WHAT_CHANGED[self.method]}",
+            of_audit.table,
+            (moved, *remarks),
+            ("Score the repaired model on labelled rows before you serve it.",),
         )
 
 

@@ -50,7 +50,7 @@ def test_a_feature_with_one_level_is_not_proved_beyond_it(constrained):
 
     verdict = audit(Custom(forward), Constraints(constrained), domain)
     assert (verdict.status, verdict.everywhere) == ("proved", False)
-    assert "feature 0 at 0.5" in str(verdict)
+    assert ("feature 0", "at 0.5") in [(row[0], row[-1]) for row in verdict.summary().table]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
