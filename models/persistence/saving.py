@@ -1,7 +1,7 @@
 """One safetensors file for a model or an estimator. Loading runs no code from it.
 
 The file's tensors are the network's weights, and its description says how to build the network
-and the estimator around it. docs/saving.md gives the layout.
+and the estimator around it. docs/guides/saving.md gives the layout.
 """
 
 import json

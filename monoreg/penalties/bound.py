@@ -99,7 +99,7 @@ class BoundPenalty(nn.Module):
     """
 
     # What "auto" means to the estimators. Their targets are standardised and their checkpoints
-    # repaired, so a light weight is enough, and it fits best (docs/wrapping.md).
+    # repaired, so a light weight is enough, and it fits best (docs/guides/wrapping.md).
     estimator_weight = 0.1
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The six tables of docs/results.md, for the studies that train or repair nets on them."""
+"""The six tables of docs/results/methods.md, for the studies that train or repair nets on them."""
 
 from importlib.resources import files
 

@@ -36,7 +36,7 @@ BLEND = partial(Blend, members=[partial(SteeredEnsemble, members=2, width=8), TR
 
 
 def run(path, frame):
-    """The graph's outputs for a frame, which is fed as docs/saving.md says."""
+    """The graph's outputs for a frame, which is fed as docs/guides/saving.md says."""
     session = onnxruntime.InferenceSession(path)
     if "opened" in frame:
         frame = frame.assign(opened=(frame.opened - pd.Timestamp(0)).dt.days)
