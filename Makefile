@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := -m pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test test-all test-floors test-newest lint
+.PHONY: demo test test-all test-floors test-newest lint docs notebook
 
 demo: .venv/.monoreg
 	$(BIN)/monoreg compare data=diabetes seeds=3 output_dir=outputs/demo
@@ -32,6 +32,14 @@ lint: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy monoreg
 
+# The manual as a site, in site/. A broken link or any other warning fails the build.
+docs: .venv/.docs
+	$(BIN)/mkdocs build
+
+# The first tutorial's notebook, from its page.
+notebook: .venv/.test
+	$(BIN)/jupytext --update --to ipynb docs/tutorials/soft-and-hard.md
+
 .venv/.monoreg: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt -e .
@@ -39,4 +47,8 @@ lint: .venv/.test
 
 .venv/.test: .venv/.monoreg
 	$(BIN)/pip install -q -c constraints.txt -e '.[test]'
+	touch $@
+
+.venv/.docs: .venv/.monoreg
+	$(BIN)/pip install -q -c constraints.txt -e '.[docs]'
 	touch $@

@@ -1,5 +1,6 @@
 """Assembled models, estimators and saving."""
 
+from monoreg.encoding.columns import DriftWarning
 from monoreg.models.additive.model import AdditiveModel
 from monoreg.models.assembled import Assembled
 from monoreg.models.estimators.blend import Blend
@@ -35,6 +36,7 @@ __all__ = [
     "ConvVAE",
     "Crystals",
     "DeepLatticeNetwork",
+    "DriftWarning",
     "KroneckerLatticeNetwork",
     "LatticeStack",
     "LipschitzNetwork",

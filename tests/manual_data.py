@@ -14,7 +14,7 @@ def write_stand_ins(folder):
     def numbers(names):
         return pd.DataFrame({name: random.integers(1, 90, ROWS) for name in names.split()})
 
-    claims = numbers("DrivAge BonusMalus Density").assign(
+    claims = numbers("DrivAge VehPower BonusMalus Density").assign(
         IDpol=range(ROWS), ClaimNb=random.poisson(1, ROWS), Exposure=random.uniform(0.1, 1, ROWS)
     )
     loans = numbers(_KNOWN_AT_ISSUE).assign(

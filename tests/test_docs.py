@@ -7,6 +7,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import jupytext
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,9 +19,13 @@ from monoreg.data.table import Table, split
 from monoreg.experiments.studies import tabular
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES_WITH_EXAMPLES = [page for page in PAGES if "\n```" in page.read_text()]
 BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def each_of(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def stand_in(increasing, decreasing, ordered=None, **_):
@@ -58,7 +63,7 @@ def commands(script):
 
 
 @pytest.mark.slow
-@each_page
+@each_of(PAGES_WITH_EXAMPLES)
 def test_examples_run(page, monoreg_cli, monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(tabular, "MOST_CURVES", 1)  # each takes longer to draw than a run
@@ -83,7 +88,16 @@ def test_examples_run(page, monoreg_cli, monkeypatch, tmp_path):
                     assert status == 0, (words, err)
 
 
-@each_page
+def test_the_notebook_is_made_from_its_page():
+    page = ROOT / "docs/tutorials/soft-and-hard.md"
+    in_page, in_notebook = (
+        [(cell.cell_type, cell.source) for cell in jupytext.read(path).cells]
+        for path in (page, page.with_suffix(".ipynb"))
+    )
+    assert in_page == in_notebook, "run `make notebook`"
+
+
+@each_of([*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"])
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page

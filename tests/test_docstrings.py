@@ -1,7 +1,9 @@
-"""Each public name has an example in its docstring, and the example runs."""
+"""Each public name is in the reference, and has an example in its docstring that runs."""
 
 import doctest
 import importlib
+import re
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +16,12 @@ PUBLIC = {"Table": table.Table, "split": table.split} | {
     for name in module.__all__
 }
 SLOW = {"export_onnx", "write_report"}
+
+
+def test_the_reference_lists_each_public_name_once():
+    pages = (Path(__file__).parents[1] / "docs/reference").glob("*.md")
+    text = "".join(page.read_text() for page in pages)
+    assert sorted(re.findall(r"^::: .*\.(\w+)$", text, re.MULTILINE)) == sorted(PUBLIC)
 
 
 @pytest.mark.parametrize(

@@ -33,8 +33,8 @@ class LatticeStack(Assembled):
     from that rule, so every output obeys `constraints` everywhere (You et al., NIPS 2017).
 
     Each entry of `layers` is a dict such as `{"layer": "linear", "outputs": 64}`. The kinds are
-    "calibrator", "linear", "lattice" and "kronecker"; docs/guides/lattices.md lists their options. `data`
-    holds training rows, which place the first keypoints and scale the starting weights, and
+    "calibrator", "linear", "lattice" and "kronecker". The guide to lattices lists their options.
+    `data` holds training rows, which place the first keypoints and scale the starting weights, and
     `weights` their sample weights.
 
     A stack that starts with a calibrator also keeps `valley` and `peak`. A lattice layer with only

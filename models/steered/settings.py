@@ -20,7 +20,7 @@ DEFAULT_TRAINER = Trainer(
 class Settings:
     """The numbers behind `SteeredEnsemble` that are not arguments of it.
 
-    Most were chosen on validation rows of the tables in docs/results/methods.md, so check a change with
+    Most were chosen on validation rows of the tables in docs/results/tables.md. Check a change with
     scripts/benchmarks/tables/bench_tables.py. "Effective rows" are the training rows times
     `effective_sample_fraction`, which is below 1 for a target that counts rare events.
     """

@@ -1,4 +1,4 @@
-"""The keys of `data=table`, in groups. conf/data/table.yaml and docs/guides/files.md explain each key."""
+"""The keys of `data=table`, in groups. docs/guides/files.md explains each key."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, fields

@@ -28,7 +28,16 @@ _LEAST_SURPRISE = 10.0
 
 
 class DriftWarning(UserWarning):
-    """A column differs from training in its range, its levels or its share of missing cells."""
+    """A column differs from training in its range, its levels or its share of missing cells.
+
+    The estimators give it when they score rows. To stop a job that would score such rows:
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=DriftWarning):
+    ...     warnings.warn("A column has drifted.", DriftWarning)
+    Traceback (most recent call last):
+    monoreg.encoding.columns.DriftWarning: A column has drifted.
+    """
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Repairs the 30 mixup nets of docs/results/methods.md, and checks each result after saving and loading.
+"""Repairs the 30 mixup nets of docs/results/methods.md, and checks each after saving and loading.
 
     for table in compas adult heart auto loan_amount blog; do
         monoreg compare data=$table seeds=5 'methods=[mixup]' output_dir=nets/$table

@@ -12,7 +12,7 @@ DATE_ORDERS = {"day_first": "dmy", "month_first": "mdy", "year_first": "ymd"}
 
 @dataclass(frozen=True)
 class FileOptions:
-    """The keys that a message names where a file is ambiguous. docs/guides/files.md explains each.
+    """The keys that a message names where a file is ambiguous: see docs/guides/files.md.
 
     Attributes:
         prefix: What stands before these keys on the command line, for messages.
