@@ -34,7 +34,7 @@ lint: .venv/.test
 
 # The manual as a site, in site/. A broken link or any other warning fails the build.
 docs: .venv/.docs
-	$(BIN)/mkdocs build
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 # The first tutorial's notebook, from its page.
 notebook: .venv/.test

@@ -31,7 +31,8 @@ plugins:
             docstring_section_style: list
             extensions: [scripts/docs/examples.py]
             heading_level: 3
-            members_order: source
+            inherited_members: true
+            members: false  # each page lists those that are public
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
