@@ -154,7 +154,8 @@ def _points(column: Column, knots: np.ndarray) -> _Bands:
     inner = knots[(knots > column.low + margin) & (knots < column.high - margin)]
     points = np.r_[column.low, inner, column.high]
     names = [f"at {column.label(point)}" for point in points]
-    codes = np.where(np.isin(points, column.special), np.nextafter(points, np.inf), points)
+    codes, is_special = points.copy(), np.isin(points, column.special)
+    codes[is_special] = np.nextafter(points[is_special], np.inf)
     return _Bands(pd.DataFrame({"band": names, "at": _cells(column, points)}), codes)
 
 

@@ -46,7 +46,7 @@ class Features(nn.Module):
 
     def __init__(self, terms: Sequence[Term], layout: FeatureLayout) -> None:
         super().__init__()
-        ramps = dict(map(tuple, layout["numbers"]))  # type: ignore[arg-type]
+        ramps = {pair[0]: pair[1] for pair in layout["numbers"]}
         constrained = {term.column for term in terms}
         free = [column for column in ramps if column not in constrained]
         self.free = Basis([Term(column, 1) for column in free], [ramps[column] for column in free])

@@ -5,7 +5,7 @@ and is computed so that this direction holds for any cells at all, not only for 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,7 +37,12 @@ from monoreg.schema.inference import ColumnHints, learn_column
 
 # A constrained divisor stays this far from 0, which sends the ratio to the end of its range.
 _LEAST_DIVISOR = 1 / LARGEST_NUMBER
-_OPERATIONS = {"+": torch.add, "-": torch.sub, "*": torch.mul, "/": torch.div}
+_OPERATIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "+": torch.add,
+    "-": torch.sub,
+    "*": torch.mul,
+    "/": torch.div,
+}
 
 
 @dataclass(frozen=True)
@@ -187,8 +192,10 @@ def _guarded(
 
     guarded = guard(written)
     for each in walk(written):  # Clipping must not hide that a free divisor is 0.
-        is_division = isinstance(each, Operation) and each.symbol == "/"
-        if is_division and positions_in(each.right) and not constrained & positions_in(each.right):
+        if not isinstance(each, Operation) or each.symbol != "/":
+            continue
+        in_divisor = positions_in(each.right)
+        if in_divisor and not constrained & in_divisor:
             guarded = MissingIf(guarded, each.right, (0.0,))
     signs = {p: direction(guarded, p, ranges) if p in constrained else None for p in operands}
     return guarded, signs

@@ -63,7 +63,8 @@ class TrainedBackbone(nn.Module):
         self.register_buffer("scale", torch.ones(()))
 
     def forward(self, x: Any, *args: Any, **kwargs: Any) -> Tensor:
-        rows, thread, hidden = len(tensors_in(x)[0]), threading.get_ident(), []
+        rows, thread = len(tensors_in(x)[0]), threading.get_ident()
+        hidden: list[Tensor] = []
 
         def keep(_layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             if threading.get_ident() == thread:
@@ -188,10 +189,13 @@ def _find_last_layer(module: nn.Module, lessons: Lessons, chosen: Tensor) -> tup
     """The name of the last layer with weights that reads a vector for each row, and the output."""
     calls: list[str] = []
 
+    def has_a_vector_for_each_row(x: object) -> bool:
+        if not isinstance(x, Tensor) or x.ndim == 0 or len(x) != len(chosen):
+            return False
+        return x.is_floating_point() and x[0].numel() <= _WIDEST_LAYER
+
     def note(name: str, _layer: nn.Module, inputs: tuple[Any, ...]) -> None:
-        x = inputs[0] if inputs else None
-        has_rows = isinstance(x, Tensor) and x.ndim > 0 and len(x) == len(chosen)
-        if has_rows and x.is_floating_point() and x[0].numel() <= _WIDEST_LAYER:
+        if inputs and has_a_vector_for_each_row(inputs[0]):
             calls.append(name)
         elif name in calls:  # Only a layer's last call is read.
             calls[:] = [each for each in calls if each != name]

@@ -157,7 +157,8 @@ class Claims:
         domain, score = self.domain, self.outputs.index(shape.output)
         groups: Sequence[tuple[int, ...]]
         if not shape.features:
-            groups = [()]
+            no_columns: tuple[int, ...] = ()
+            groups = [no_columns]
         elif len(shape.features) == 2:
             groups = paired_columns(domain, *shape.features)
         else:

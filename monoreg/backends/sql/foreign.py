@@ -144,7 +144,7 @@ class _Reader:
         given = self.given.columns[position]
         cells_given = given.write(self.given.rows[:, position])
         listed = getattr(given.dtype, "categories", ())
-        levels = list(dict.fromkeys([*listed, *known, *cells_given.dropna().tolist()]))
+        levels: list[Any] = list(dict.fromkeys([*listed, *known, *cells_given.dropna().tolist()]))
         are_numbers = all(isinstance(level, Real | np.bool_) for level in levels)
         places = {level: float(code) for code, level in enumerate(levels)}
         rows = np.array([places.get(cell, math.nan) for cell in cells_given.tolist()])
@@ -183,7 +183,7 @@ class _Reader:
         self.domain = self.domain.with_column(position, _of_levels(given, [*levels, unknown[0]]))
         return True
 
-    def _takes_other_numbers(self, position: int, known: list[Hashable]) -> bool:
+    def _takes_other_numbers(self, position: int, known: list[Any]) -> bool:
         """Whether numbers that some step takes as labels can still be read as a range."""
         features = (each for part in self.description.parts() for each in part.features.described)
         if any(

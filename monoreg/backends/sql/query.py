@@ -83,7 +83,8 @@ class Query:
         return frozenset(direct.union(*(self._values[name].needs for name in direct)))
 
     def _steps(self, *expressions: Sql) -> list[list[exp.Alias]]:
-        needed, steps = self._needed_by(*expressions), {}
+        needed = self._needed_by(*expressions)
+        steps: dict[int, list[exp.Alias]] = {}
         for name, value in self._values.items():
             if name in needed:
                 alias = exp.Alias(this=value.sql, alias=exp.to_identifier(name))

@@ -1,7 +1,7 @@
 """A model's predictions and reasons as one SELECT."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from monoreg.backends.sql.expressions import Sql, case, cast, chain, null
 from monoreg.backends.sql.query import Query
@@ -12,7 +12,8 @@ from monoreg.errors import InputError
 from monoreg.ir.terms import Term
 
 
-class Reasons(NamedTuple):
+@dataclass(frozen=True)
+class Reasons:
     """`count` reasons, chosen among `columns`. `adverse` gives how much each worsens a row."""
 
     count: int

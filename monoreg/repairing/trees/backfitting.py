@@ -61,7 +61,8 @@ def monotone_trees(
             if closes_gap:
                 wanted = np.bincount(reached, gap[score], len(before))
                 target += (wanted + counts[nodes] * (before - target)) / weight
-            first, last = np.searchsorted(order[score][0], np.int32([nodes.start, nodes.stop]))
+            ends = np.array([nodes.start, nodes.stop], np.int32)
+            first, last = np.searchsorted(order[score][0], ends)
             lower, upper = order[score][:, first:last] - np.int32(nodes.start)
             ordered = isotonic_regression(target, weight, lower, upper)
             values[nodes, score] = leaf_format.allowed(ordered, tree)

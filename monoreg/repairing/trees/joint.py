@@ -44,7 +44,8 @@ def with_falls_closed(
         return None
     counts = np.bincount(leaves.ravel(), minlength=len(ensemble.value))
     weight = np.repeat(counts + PRIOR_ROWS, len(ensemble.base))
-    values, rises, steps = ensemble.value, [], count()
+    values, steps = ensemble.value, count()
+    rises: list[sparse.csr_matrix] = []
 
     def check_work() -> None:
         if next(steps) > _MOST_PROVER_STEPS or len(rises) > _MOST_INEQUALITIES:
@@ -80,7 +81,7 @@ def _rise(
         points[:, feature] = cells.values[feature][chosen]
     before, after = ensemble.leaves_of(points)
     places, coefficients = [], []
-    for tree in np.flatnonzero(before != after):
+    for tree in np.flatnonzero(before != after).tolist():
         for score in _scores_of(ensemble, tree, requirement.weights, leaf_format):
             places += [leaf * len(ensemble.base) + score for leaf in (before[tree], after[tree])]
             coefficients += [-requirement.weights[score], requirement.weights[score]]
