@@ -16,7 +16,7 @@ _HOW = {
     "structure": "from the model's structure",
     "bounds": "from bounds on its slopes",
     "solver": "by a mixed-integer solver",
-    "trees": "from the leaves of its trees",
+    "trees": "from the values in its trees or tables",
 }
 _ARGUMENTS = {
     "given": "The verdict is limited to the further arguments that were given.",

@@ -156,7 +156,8 @@ def kolmogorov_smirnov(prediction: np.ndarray, first: np.ndarray, second: np.nda
     if not (first.any() and second.any()):
         return np.nan
     _, ties = np.unique(prediction, return_inverse=True)
-    shares = [np.bincount(ties, mass).cumsum() / mass.sum() for mass in (first, second)]
+    totals = [np.bincount(ties, mass).cumsum() for mass in (first, second)]
+    shares = [each / each[-1] for each in totals]  # Both end at exactly 1.
     return float(np.abs(shares[0] - shares[1]).max())
 
 
