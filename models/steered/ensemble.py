@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from monoreg.arguments import check_integer, check_number
+from monoreg.constrained.encoding.terms import Term, guarantee_of, terms_for
 from monoreg.constrained.format_2 import fit_to_state, upgrade_ensemble_state
 from monoreg.constrained.head import replace_with_zeros
-from monoreg.constrained.terms import Term, guarantee_of, terms_for
 from monoreg.models.assembled import Assembled
 from monoreg.models.fitting.learner import FitContext, FitResult, Learner
 from monoreg.models.fitting.paths import FirstLayer

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from monoreg.constrained.basis import Basis
-from monoreg.constrained.placement import padded_keypoints, place_pieces
-from monoreg.constrained.terms import Term
+from monoreg.constrained.encoding.basis import Basis
+from monoreg.constrained.encoding.placement import padded_keypoints, place_pieces
+from monoreg.constrained.encoding.terms import Term
 from monoreg.models.steered.settings import SETTINGS, ramps_per_number
 
 

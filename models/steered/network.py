@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from monoreg.constrained.encoding.terms import Term
 from monoreg.constrained.head import Head, affine
-from monoreg.constrained.terms import Term
 from monoreg.models.steered.features import FeatureLayout, Features
 from monoreg.models.steered.scales import Factors
 from monoreg.models.steered.settings import SETTINGS

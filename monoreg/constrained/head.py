@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from monoreg.constrained.basis import Basis
+from monoreg.constrained.encoding.basis import Basis
 from monoreg.constrained.smoothing import smooth_relu
 
 _FEWEST_PAIRS = 2  # one for convex inputs and one for concave ones

@@ -8,20 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from monoreg.constrained.basis import Basis
 from monoreg.constrained.bounding import (
     clamp_steering_width,
     initial_clamp_steering,
     undo_rounding,
     within_bounds,
 )
+from monoreg.constrained.encoding.basis import Basis
+from monoreg.constrained.encoding.placement import padded_keypoints, place_pieces
+from monoreg.constrained.encoding.terms import Term, free_terms
 from monoreg.constrained.head import Head
-from monoreg.constrained.placement import padded_keypoints, place_pieces
 from monoreg.constrained.plan import OutputPlan
 from monoreg.constrained.precision import FullPrecision
 from monoreg.constrained.sloped import SlopedBasis, SlopedHead
 from monoreg.constrained.smoothing import smooth_relu
-from monoreg.constrained.terms import Term, free_terms
 
 _UNITS_BETWEEN_BOUNDS = 4  # as for a sigmoid, whose slope at its middle is a quarter
 # A tight limit on one slope does not make the output small, since other features may move it.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from monoreg.constrained.terms import CURVED, Term, guarantee_of, terms_for
+from monoreg.constrained.encoding.terms import CURVED, Term, guarantee_of, terms_for
 from monoreg.errors import InputError
 from monoreg.spec.constraints import Constraints, constrained_columns, with_infinities
 from monoreg.spec.domain import Domain

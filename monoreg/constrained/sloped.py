@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from monoreg.constrained.basis import Basis
+from monoreg.constrained.encoding.basis import Basis
+from monoreg.constrained.encoding.placement import place_pieces
+from monoreg.constrained.encoding.terms import Term
 from monoreg.constrained.head import Head
-from monoreg.constrained.placement import place_pieces
 from monoreg.constrained.smoothing import half_open_clamp, smooth_clamp
-from monoreg.constrained.terms import Term
 
 # Smooth corners are this share of the usual distance between keypoints wide. Neighbours then
 # overlap enough that an even second derivative ripples by under 1%.

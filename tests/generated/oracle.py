@@ -151,7 +151,8 @@ def _widened(table):
     rows = table.rows.copy()
     for name in set(table.names("real")) - table.encoded:
         low, high = rows[name].min(), rows[name].max()
-        rows.loc[:9, name] = np.linspace(2 * low - high, 2 * high - low, 10, dtype=rows[name].dtype)
+        far = np.linspace(2 * low - high, 2 * high - low, min(10, len(rows)))
+        rows.loc[: len(far) - 1, name] = far.astype(rows[name].dtype)
     return rows
 
 

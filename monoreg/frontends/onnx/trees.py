@@ -153,7 +153,8 @@ def _missing_is_true(given: Attributes, count: int) -> np.ndarray:
 def _with_whole_numbers(given: Features, nodes: _Nodes) -> tuple[Features, _Nodes]:
     """Our trees cast a category to an integer, but ONNX tests for equality.
 
-    So each feature that is tested in that way gets a copy, in which a fraction is no category.
+    So each feature that is tested in that way gets a copy, which is -1 wherever it is none of the
+    codes that are tested for.
     """
     if not nodes.members:
         return given, nodes
@@ -162,14 +163,18 @@ def _with_whole_numbers(given: Features, nodes: _Nodes) -> tuple[Features, _Node
     if not ((listed % 1 == 0) & (listed >= 0) & (listed < 2**31)).all():
         raise NotUnderstood("ONNX trees that test for other numbers than codes are not understood")
     copied, place = np.unique(nodes.feature[testing], return_inverse=True)
-    described = list(given.described)
+    described, codes = list(given.described), []
     for feature in copied.tolist():
-        codes = [code for k in testing if nodes.feature[k] == feature for code in nodes.members[k]]
-        described.append(given.as_categories(feature, set(codes), "a categorical split")[0])
+        members = [nodes.members[k] for k in testing if nodes.feature[k] == feature]
+        codes.append(np.unique(np.concatenate(members)))
+        described.append(given.as_categories(feature, codes[-1], "a categorical split")[0])
 
     def with_copies(matrix: np.ndarray) -> np.ndarray:
-        values = dense(matrix, copied.tolist())
-        return np.c_[matrix, np.where(values % 1 > 0, -1, values)]
+        copies = [
+            np.where(np.isin(values, known) | np.isnan(values), values, -1)
+            for values, known in zip(dense(matrix, copied.tolist()).T, codes, strict=True)
+        ]
+        return np.column_stack([matrix, *copies])
 
     feature = nodes.feature.copy()
     feature[testing] = len(given) + place

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from monoreg.constrained.terms import Term
+from monoreg.constrained.encoding.terms import Term
 
 PIECE_BUFFERS = ("low", "high", "centre", "scale", "share")
 

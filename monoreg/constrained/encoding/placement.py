@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from monoreg.constrained.basis import PIECE_BUFFERS, Basis
-from monoreg.constrained.terms import Term
+from monoreg.constrained.encoding.basis import PIECE_BUFFERS, Basis
+from monoreg.constrained.encoding.terms import Term
 from monoreg.layers.keypoints import quantile_keypoints
 
 # A head shares its weights among the pieces, so most of them can follow the bulk of the rows.

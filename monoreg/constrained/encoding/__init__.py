@@ -1,0 +1,1 @@
+"""How each constrained feature is encoded for the head, so that its shape is kept."""
