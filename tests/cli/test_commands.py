@@ -51,6 +51,7 @@ def test_compare_sets_soft_beside_hard(monoreg_cli):
     assert Path("outputs/report.html").read_text() == page
 
 
+@pytest.mark.slow
 def test_an_override_reaches_each_method_that_has_the_key(monoreg_cli):
     monoreg_cli(
         "compare", "methods=[unconstrained,train]", "seeds=1", "penalty.weight=1,10", *QUICK
@@ -63,6 +64,7 @@ def test_an_override_reaches_each_method_that_has_the_key(monoreg_cli):
     ]
 
 
+@pytest.mark.slow
 def test_a_run_never_overwrites_another(monoreg_cli):
     monoreg_cli("train", "method=train", *QUICK)
     first = Path("outputs/model.safetensors").read_bytes()
@@ -150,6 +152,7 @@ def wandb_records(path):
             pending = b""
 
 
+@pytest.mark.slow
 def test_wandb_gets_config_losses_rates_and_the_table(monoreg_cli):
     monoreg_cli("train", "method=mixup", "trainer.max_steps=20", "experiment.audit_seconds=0.3")
     records = [

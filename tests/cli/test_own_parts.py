@@ -52,6 +52,7 @@ def test_changed_code_is_trained_again_and_the_same_code_is_not(monoreg_cli, own
     assert record["versions"]["numpy"] == np.__version__
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "message"),
     [

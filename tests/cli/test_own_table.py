@@ -146,6 +146,7 @@ def test_the_exit_status_of_audit_gates_a_release(monoreg_cli, trained):
     assert monoreg_cli("audit", "model_file=cut.safetensors")[0] == 2
 
 
+@pytest.mark.slow
 def test_a_run_is_named_for_its_cells_and_not_their_path(monoreg_cli):
     words = ("-m", "method=unconstrained", "experiment.audit_seconds=0.3")
     for path, rows, runs in (("a.csv", 300, 1), ("b.csv", 300, 1), ("a.csv", 299, 2)):

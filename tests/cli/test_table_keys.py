@@ -93,6 +93,7 @@ def test_a_derived_column_is_computed_by_the_saved_model(train, monoreg_cli):
     np.testing.assert_allclose(pd.read_csv("out.csv").prediction, model.predict(ROWS))
 
 
+@pytest.mark.slow
 def test_a_blend_is_measured_and_proved(monoreg_cli):
     pytest.importorskip("lightgbm")
     ROWS[["age", "late", "years"]][:80].to_csv("rows.csv", index=False)
@@ -116,6 +117,7 @@ def test_a_folder_in_place_of_a_file_is_named(train, monoreg_cli):
     assert "outputs is a folder" in monoreg_cli(verb, model, "input=outputs", output)[2]
 
 
+@pytest.mark.slow
 def test_ordered_classes(train, monoreg_cli):
     keys = "target=grade classes=[None,some,much] peak=[age] drop=[start,client]"
     assert train(keys)[0] == monoreg_cli(*PREDICT)[0] == 0

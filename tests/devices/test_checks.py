@@ -47,6 +47,7 @@ PROVED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROVED)
 def test_what_is_proved_on_the_cpu_is_proved_on_a_device(accelerator, name):
     model = PROVED[name]().to(accelerator.device)

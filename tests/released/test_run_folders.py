@@ -26,6 +26,7 @@ def stored_runs(folder):
     return {path.relative_to(folder): path.read_bytes() for path in paths}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["diabetes", "table"])
 @pytest.mark.parametrize("release", COMMANDS, ids=lambda release: release.name)
 def test_the_command_that_wrote_a_run_folder_trains_nothing_again(release, name, monoreg_cli):

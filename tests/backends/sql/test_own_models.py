@@ -167,6 +167,7 @@ def test_bad_arguments_are_named(options, message):
         export_sql(fitted("pairs"), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("network", "columns", "options", "message"),
     [

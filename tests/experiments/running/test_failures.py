@@ -40,6 +40,7 @@ def records():
     return [json.loads(path.read_text()) for path in sorted(Path().glob("outputs/runs/*/run.json"))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["model.safetensors", "run.json"])
 def test_a_run_with_a_truncated_file_is_trained_again(monoreg_cli, name):
     monoreg_cli(*TRAIN)

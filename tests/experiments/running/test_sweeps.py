@@ -117,6 +117,7 @@ def test_a_missing_launcher_says_what_to_install(monoreg_cli, monkeypatch):
     assert "'.[submitit]'" in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("change", "message"), [('"format": 4', "newer monoreg"), ("", "damaged")])
 def test_an_unreadable_record_is_named(monoreg_cli, change, message):
     monoreg_cli("train", "-m", "method=unconstrained", "trainer.max_steps=1", *QUICK)

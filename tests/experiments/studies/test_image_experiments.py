@@ -59,6 +59,7 @@ def test_the_command_writes_metrics_report_and_model(tmp_path, overrides, measur
     assert isinstance(load(out / "model.safetensors"), kind)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["vae_label_free", "vae_full"])
 def test_the_other_vae_configs_run(run, write_shapes, name):
     data = [f"data.path={write_shapes()[0]}"] if name == "vae_full" else ["data.size=16"]
@@ -67,6 +68,7 @@ def test_the_other_vae_configs_run(run, write_shapes, name):
     assert outcome.model.architecture["width"] == (32 if name == "vae_full" else 16)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["group_cnn_cifar", "group_cnn_full"])
 def test_the_cifar_configs_run(run, tmp_path, name):
     x, y = np.random.default_rng(0).integers(256, size=(10, 8, 8, 3), dtype=np.uint8), np.arange(10)
@@ -108,6 +110,7 @@ def test_weight_zero_equals_the_control(run):
     assert metrics["reconstruction_mse"] == metrics["control"]["reconstruction_mse"]
 
 
+@pytest.mark.slow
 def test_slices_learn_the_classes_only_with_the_penalty(run):
     quick = ["trainer.max_steps=200", "trainer.batch_size=32", "trainer.lr=0.02"]
     metrics = run("experiment=group_cnn", "data=digits", *SMALL_CNN, *quick).metrics
@@ -116,6 +119,7 @@ def test_slices_learn_the_classes_only_with_the_penalty(run):
     assert metrics["control"]["slice_accuracy"] < 0.35
 
 
+@pytest.mark.slow
 def test_the_ranked_penalty_puts_the_floor_hues_in_order(run):
     quick = ["data.size=16", "trainer.max_steps=600", "experiment.control=false"]
     metrics = run(

@@ -72,6 +72,7 @@ def test_text_labels_warn_as_the_second_class_is_taken():
         classifier(1, positive_class=None).fit(FRAME, STATUS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "statistic"),
     [

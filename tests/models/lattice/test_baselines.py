@@ -46,6 +46,7 @@ def configured(name, x, y):
     return instantiate(config)(CONSTRAINTS, DOMAIN, data=x, **targets)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_each_configured_model_learns_is_monotone_is_proved_and_saves(name, tmp_path):
     x = torch.rand(128, 6)

@@ -126,6 +126,7 @@ def test_architecture_and_state_rebuild_the_model(kind):
     assert torch.equal(twin(x), model(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interpolation", ["multilinear", "simplex"])
 def test_compile_gives_eager_values_and_gradients_and_leaves_the_weights(interpolation):
     model, x = scramble(small_dln(interpolation=interpolation), 0.3), torch.rand(9, 5)

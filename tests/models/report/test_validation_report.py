@@ -69,6 +69,7 @@ def test_the_page_is_whole_and_users_text_stays_text(tmp_path):
         assert not any(tag.endswith("script") for tag in tags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("age", "flagged"), [(-2.0, ["age"]), (0.0, []), (1.0, [])])
 def test_a_contradicted_constraint_is_flagged_despite_confounding(tmp_path, age, flagged):
     model = counts_model(*claims(3000, 0, age), increasing=["age", "bonus"])
@@ -115,6 +116,7 @@ def test_the_glm_finds_a_log_linear_rate_over_exposure():
     assert scores(outcome)["Mean deviance"] == pytest.approx(deviance / frame.years.mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["quantiles", "classes", "gamma", "one row"])
 def test_other_targets(tmp_path, kind):
     frame, risk = loans(200)
