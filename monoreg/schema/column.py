@@ -208,6 +208,13 @@ class Column:
         inside = candidates[(candidates >= first) & (candidates <= last)]
         return float(inside[0]) if len(inside) else first
 
+    def shortest_in_pieces(self, starts: np.ndarray) -> np.ndarray:
+        """`shortest` for each piece of the range, given the ascending codes that start them."""
+        if self.discrete_codes is not None or self.special:
+            return starts
+        ends = np.r_[np.nextafter(starts[1:], -np.inf), self.high]
+        return np.array(list(map(self.shortest, starts.tolist(), ends.tolist())))
+
     def ordinals(self, codes: np.ndarray) -> np.ndarray:
         """Integers in the order of the codes, such that neighbouring codes differ by 1."""
         if self.precision == WHOLE:

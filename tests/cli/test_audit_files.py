@@ -57,9 +57,9 @@ def saved(library):
 @pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
 def test_the_json_verdict_has_a_pair_that_the_model_confirms(run, library):
     model, file = saved(library)
-    status, out, _ = run(file, *RULES)
-    assert status == 0
-    assert "at '007', '010', '12' or 'NA'" in out
+    assert run(file, *RULES, "output=proof.json")[0] == 0
+    levels = json.loads(Path("proof.json").read_text())["levels"]
+    assert levels["region"] == ["007", "010", "12", "NA"]
     assert run(file, *AGAINST)[0] == 1
     debt, income = json.loads(Path("verdict.json").read_text())["features"].values()
     assert (debt["status"], debt["rate"], debt["pair"]) == ("proved", 0, None)

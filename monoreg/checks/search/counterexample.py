@@ -16,7 +16,8 @@ class Counterexample:
 
     A direction or a bound on a slope takes two rows, `complements` four, `bounds` and `anchors`
     one, and other shapes three.
-    `model(rows, *args, **kwargs)` shows the violation again.
+    `model(rows, *args, **kwargs)` shows the violation again. For a module that takes flat rows,
+    give it `torch.as_tensor(rows)`.
 
     Attributes:
         before, after: the first and the last of `rows`. Along one feature, values ascend.

@@ -203,7 +203,13 @@ class _TableAudit:
         ]
         features = {feature for stated in lacking for feature in features_of(stated)}
         positions = map(self.subject.claims.domain.index, features)
-        codes = {k: self.proving.telling_codes(k, deadline) for k in positions if self.proving}
+        # A value right on a threshold would cross it once it is printed, or rounded to float32.
+        columns = self.subject.domain.columns
+        codes = {
+            k: columns[k].shortest_in_pieces(self.proving.telling_codes(k, deadline))
+            for k in positions
+            if self.proving
+        }
         for stated, real in self.rows.from_real_rows(lacking, codes, deadline).items():
             worse = [each for each in self.found[stated] if each.drop > real.drop]
             self.found[stated] = [*worse, real]

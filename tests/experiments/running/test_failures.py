@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from joblib.externals.loky import get_reusable_executor
 from safetensors.torch import load_file
 
 from monoreg.models import load
@@ -34,6 +35,7 @@ def own_module(tmp_path, monkeypatch):
     (tmp_path / "own_parts.py").write_text(OWN)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    get_reusable_executor().shutdown()  # An earlier test's workers would keep their own path.
 
 
 def records():
