@@ -7,6 +7,7 @@ from generated.case import Case
 from generated.pipelines import input_signs
 from generated.steps import scaler
 from generated.tables import happens, pick, random_table
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from sklearn import ensemble, linear_model, preprocessing, tree
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
@@ -53,7 +54,10 @@ def onnx_case(random, folder):
             feeds = {session.get_inputs()[0].name: rows.to_numpy(np.float32)}
         else:
             feeds = {name: rows[[name]].to_numpy(table.rows[name].dtype) for name in rows}
-        scores = session.run(None, feeds)[-1]
+        try:
+            scores = session.run(None, feeds)[-1]
+        except Fail as error:  # as its Binarizer raises on NaN
+            raise ValueError(error) from None
         if isinstance(scores, list):
             return np.array([each[label] for each in scores])
         return scores[:, labels.index(label) if is_classifier else 0]

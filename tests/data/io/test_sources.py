@@ -102,3 +102,9 @@ def test_the_output_follows_its_extension(tmp_path, name):
 def test_an_output_of_another_format_is_refused(tmp_path, name):
     with pytest.raises(InputError, match="ends in .csv, .tsv or .parquet"):
         write_table([FRAME], tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["age", "no. of loans", "share in %"])
+def test_whole_numbers_are_integers_whatever_the_header_spells(tmp_path, name):
+    (tmp_path / "rows.csv").write_text(f"Title. See notes\n{name},rate\n1,0.5\n2,1.0\n")
+    assert read_rows(tmp_path / "rows.csv", [name]).dtypes.tolist() == ["int64", "float64"]
