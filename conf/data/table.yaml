@@ -1,5 +1,5 @@
 _target_: monoreg.data.io.own.read_table
-path: ???             # CSV or TSV (also .gz, .bz2, .xz, .zip), Parquet or Excel
+path: ???             # CSV or TSV (also .gz, .bz2, .xz, .zip), Excel, Parquet or a folder of it
 target: ???
 increasing: []
 decreasing: []
@@ -31,6 +31,7 @@ skip_rows: []         # the numbers of rows that are no data
 keep_rows: []         # the numbers of rows that are data although they look like totals
 groups: null          # rows that share this column's value stay in one split
 time: null            # the latest rows by this column are the test rows
+sample_rows: null     # a folder with more rows is streamed; by default 10 million cells' worth
 validation: 0.16
 test: 0.2
 seed: 0

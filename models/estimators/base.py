@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from monoreg.arguments import check_choice, check_number
 from monoreg.checks.tables.engine import audit_table
 from monoreg.checks.verdict import Audit
+from monoreg.data.stored import StoredRows
 from monoreg.encoding.encoding import Encoding
 from monoreg.errors import InputError
 from monoreg.ir.model import TableModel
@@ -27,7 +28,7 @@ from monoreg.models.additive.tables import score_tables
 from monoreg.models.assembled import Assembled
 from monoreg.models.estimators import calibration, diagnostics
 from monoreg.models.estimators.preparing import (
-    GivenValidation,
+    FurtherRows,
     TrainingTable,
     encode_table,
     with_held_out_rows,
@@ -90,6 +91,7 @@ class MonotoneEstimator(BaseEstimator):
         validation: tuple[Any, ...] | None = None,
         log: Callable[[dict[str, float]], None] | None = None,
         checkpoint: Path | None = None,
+        more_rows: Sequence[StoredRows[tuple[Any, ...]]] = (),
     ) -> Self:
         """Fit on a raw table.
 
@@ -100,6 +102,8 @@ class MonotoneEstimator(BaseEstimator):
                 rows of `X` are held out.
             log: Called with each round's figures.
             checkpoint: A file that training writes as it goes, and resumes from.
+            more_rows: Training rows that are streamed, where `X` is a sample of a table too large
+                for memory. `read_table` gives them, in `fit_arguments()`.
         """
         for name in ("fitted_", "validation_response_"):
             self.__dict__.pop(name, None)
@@ -134,8 +138,21 @@ class MonotoneEstimator(BaseEstimator):
             groups=None if table.groups is None else torch.from_numpy(table.groups),
         )
         del rows  # A split copies them.
+        encode = partial(
+            FurtherRows.of,
+            encoding=encoding,
+            objective=objective,
+            classes=classes,
+            by_name=table.named,
+        )
+        if more_rows:
+            mean = table.largest_weight * float(np.mean(table.weight * exposure))
+            pieces = [
+                each.map(lambda raw: encode(raw, mean_weight=mean).rows) for each in more_rows
+            ]
+            context = replace(context, more_rows=pieces)
         if validation is not None:
-            given = GivenValidation.of(validation, encoding, objective, classes, table.named)
+            given = encode(validation)
             if classes is None:
                 diagnostics.find_wild_targets(given.target, given.values, given.exposure)
             context = replace(context, validation=given.rows, validation_given=True)
@@ -149,6 +166,8 @@ class MonotoneEstimator(BaseEstimator):
         fitted = FittedModel(encoding, objective, result.predictor, table.named, reference, classes)
         if objective.quantiles:
             fitted.objective = calibration.shift_to_coverage(model, context, result)
+        elif objective.link_name == "log" and more_rows:
+            fitted.objective = calibration.rescale_to_streamed_total(fitted, context)
         elif objective.link_name == "log":
             fitted.objective = calibration.rescale_to_observed_total(fitted, table, values)
         advice = self._advice_on_contradiction(table.target)

@@ -18,6 +18,7 @@ from monoreg.models.fitting.dispatch import ModelFactory, learn
 from monoreg.models.fitting.fitted import FittedModel
 from monoreg.models.fitting.learner import EncodedRows, FitContext, FitResult, outputs_of
 from monoreg.models.fitting.objectives import Objective
+from monoreg.training import ranks
 
 _READ_AT_ONCE = 200_000  # rows, which bounds the memory of their codes
 # On this many held-out rows, the median's coverage has a standard error of 1.6 points.
@@ -39,6 +40,18 @@ def rescale_to_observed_total(
         predicted += table.weight[rows] @ fitted.response(codes)
     factor = float(table.weight @ y / predicted)
     return replace(fitted.objective, scale=fitted.objective.scale * factor)
+
+
+def rescale_to_streamed_total(fitted: FittedModel, context: FitContext) -> Objective:
+    """The same for a streamed table. Its sample may hold too few events to set the level."""
+    actual = predicted = 0.0
+    for piece in context.shuffle_buffer().own_pieces:
+        x, y, weight = piece.whole()
+        rates = fitted.objective.link(fitted.outputs_of(x)) / fitted.objective.scale
+        actual += float(weight.double() @ y.double())
+        predicted += float(weight.double() @ rates)
+    actual, predicted = np.sum(ranks.from_all((actual, predicted)), axis=0).tolist()
+    return replace(fitted.objective, scale=fitted.objective.scale * actual / predicted)
 
 
 def shift_to_coverage(model: ModelFactory, context: FitContext, result: FitResult) -> Objective:
@@ -64,7 +77,8 @@ def _held_out_outputs(
         return
     yield result.validation_outputs(context.validation), context.validation
     held_out_rows = effective(context.validation.weight.double().numpy()).sum()
-    if held_out_rows >= _ENOUGH_HELD_OUT or len(context.train.y) < _FEWEST_TO_REFIT:
+    is_enough = held_out_rows >= _ENOUGH_HELD_OUT or bool(context.more_rows)
+    if is_enough or len(context.train.y) < _FEWEST_TO_REFIT:
         return
     # Each fit has an error of level of its own, which shows on its training rows too. What is
     # left on its held-out rows is the error that the fits share.

@@ -33,13 +33,19 @@ _REFERENCE_SAMPLE = 100_000  # rows, which place 16 quantiles well enough
 
 @dataclass(frozen=True)
 class TrainingTable:
-    """The checked rows that have a weight. `named` says whether the columns came with names."""
+    """The checked rows that have a weight.
+
+    Attributes:
+        weight: As a share of `largest_weight`.
+        named: Whether the columns came with names.
+    """
 
     frame: pd.DataFrame
     target: pd.Series
     weight: np.ndarray
     groups: np.ndarray | None
     named: bool
+    largest_weight: float
 
     @classmethod
     def of(cls, x: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
@@ -53,6 +59,7 @@ class TrainingTable:
             weight / weight.max(),
             None if group_numbers is None else group_numbers[rows],
             named=hasattr(x, "columns"),
+            largest_weight=float(weight.max()),
         )
 
     def exposures(self, column: Hashable) -> np.ndarray:
@@ -97,8 +104,8 @@ def with_held_out_rows(context: FitContext, y: np.ndarray, share: float) -> FitC
 
 
 @dataclass(frozen=True)
-class GivenValidation:
-    """The rows of `fit(validation=...)`, with their raw targets and exposures."""
+class FurtherRows:
+    """Rows that the encoding was not fitted to, with their raw targets and exposures."""
 
     rows: EncodedRows
     target: pd.Series
@@ -108,16 +115,21 @@ class GivenValidation:
     @classmethod
     def of(
         cls,
-        validation: Any,
+        given: Any,
         encoding: Encoding,
         objective: Objective,
         classes: list[Hashable] | None,
         by_name: bool,
+        mean_weight: float | None = None,
     ) -> Self:
-        """Check and encode `(X, y)` or `(X, y, sample_weight)`."""
-        if not (isinstance(validation, tuple | list) and len(validation) in (2, 3)):
+        """Check and encode `(X, y)` or `(X, y, sample_weight)`.
+
+        Args:
+            mean_weight: The weight times the exposure that counts as 1. By default their own mean.
+        """
+        if not (isinstance(given, tuple | list) and len(given) in (2, 3)):
             raise InputError("validation must be (X, y) or (X, y, sample_weight).")
-        x, y, sample_weight = (*validation, None)[:3]
+        x, y, sample_weight = (*given, None)[:3]
         frame = as_frame(x)
         target, weight = as_target(y, frame), as_weights(sample_weight, frame)
         values = checked_target(target, classes, type(objective))
@@ -125,10 +137,10 @@ class GivenValidation:
             warnings.filterwarnings("ignore", "Column")  # A split always leaves rare levels unseen.
             codes = read_codes(encoding, by_name, classes is not None, x)
         exposure = np.ones(len(codes)) if encoding.exposure is None else codes[:, encoding.exposure]
-        scaled = objective.scaled(values / exposure)
-        rows = EncodedRows(encoding.expand_rows(codes), scaled, _relative(weight * exposure))
+        scaled, weight = objective.scaled(values / exposure), weight * exposure
+        rows = EncodedRows(encoding.expand_rows(codes), scaled, _relative(weight, mean_weight))
         return cls(rows, target, values, exposure)
 
 
-def _relative(weight: np.ndarray) -> Tensor:
-    return torch.tensor(weight / weight.mean(), dtype=torch.float32)
+def _relative(weight: np.ndarray, mean: float | None = None) -> Tensor:
+    return torch.tensor(weight / (mean or weight.mean()), dtype=torch.float32)

@@ -44,9 +44,21 @@ def learn(model: ModelFactory, context: FitContext) -> FitResult:
     learner, options = learner_of(model)
     if context.penalty is not None and not learner.takes_penalty:
         raise InputError(f"A penalty cannot train {learner.__name__}. Leave the penalty out.")
+    if context.more_rows:
+        check_streams(learner)
     if context.objective.width > 1 and not learner.multi_output:
         return _learn_each_output(model, context)
     return learner.learn(context, **options)
+
+
+def check_streams(learner: type[Learner]) -> None:
+    """Refuse a learner that would see only the sample of a streamed table."""
+    if not learner.streams:
+        raise InputError(
+            f"{learner.__name__} needs all its rows in memory, and this table is streamed. Choose "
+            "the default model or another network, or raise data.sample_rows above the number of "
+            "rows."
+        )
 
 
 def _learn_each_output(model: ModelFactory, context: FitContext) -> FitResult:
@@ -56,6 +68,8 @@ def _learn_each_output(model: ModelFactory, context: FitContext) -> FitResult:
         _, validation, in_validation = _rows_for(context.objective, output, context.validation)
         has_validation = len(validation.y) > 0 and context.validation is not context.train
         checkpoint = context.checkpoint
+        mean_weight = float(context.train.weight[in_train].mean())
+        for_output = partial(_weighted_for, context.objective, output, mean_weight)
         one_output = replace(
             context,
             objective=objective,
@@ -64,6 +78,7 @@ def _learn_each_output(model: ModelFactory, context: FitContext) -> FitResult:
             groups=_select(context.groups, in_train),
             validation_groups=_select(context.validation_groups, in_validation),
             checkpoint=checkpoint and checkpoint.with_stem(f"{checkpoint.stem}-{output}"),
+            more_rows=[piece.map(for_output) for piece in context.more_rows],
         )
         result = learn(model, one_output)
         predictors.append(result.predictor)
@@ -94,6 +109,14 @@ def _rows_for(
     if not used.all():  # Indexing would copy the inputs.
         x, y, weight = x[used], y[used], weight[used]
     return objective, EncodedRows(x, y, weight / weight.mean()), used
+
+
+def _weighted_for(
+    whole: Objective, output: int, mean_weight: float, rows: EncodedRows
+) -> EncodedRows:
+    """As `_rows_for`, but a row that does not bear on the output stays, with a weight of 0."""
+    _, y, used = whole.part(output, rows.y)
+    return EncodedRows(rows.x, y, rows.weight * used / mean_weight)
 
 
 def _select(groups: Tensor | None, mask: Tensor) -> Tensor | None:

@@ -8,14 +8,18 @@ from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import TensorDataset
 
+from monoreg.data.stored import StoredRows
 from monoreg.encoding.expansion import Input
 from monoreg.models.fitting.objectives import Objective
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
 from monoreg.training import Trainer
+from monoreg.training.shuffle_buffer import ShuffleBuffer
 
 _SCORED_AT_ONCE = 8192  # rows, which bounds the memory that a network's hidden units take
+_BUFFER_CELLS = 32_000_000  # 128 MB of streamed rows, which is many batches for any table
 
 
 class EncodedRows(NamedTuple):
@@ -66,6 +70,7 @@ class FitContext:
         groups, validation_groups: A number for each row. Rows that share one belong in one fold.
         validation_given: Whether the user chose the validation rows. If not, they are a random
             part of the table, and a learner may pool them with the rest.
+        more_rows: Training rows that stay on disk. `train` is then a sample of the table.
     """
 
     constraints: Constraints
@@ -84,6 +89,21 @@ class FitContext:
     groups: Tensor | None = None
     validation_groups: Tensor | None = None
     validation_given: bool = False
+    more_rows: Sequence[StoredRows[EncodedRows]] = ()
+
+    @property
+    def training_rows(self) -> int:
+        """Their number, with `more_rows`."""
+        return len(self.train.y) + sum(piece.count for piece in self.more_rows)
+
+    def training_data(self) -> TensorDataset | ShuffleBuffer:
+        """All the training rows, as a trainer takes them."""
+        return self.shuffle_buffer() if self.more_rows else TensorDataset(*self.train)
+
+    def shuffle_buffer(self) -> ShuffleBuffer:
+        """`train` and `more_rows` together."""
+        in_memory = StoredRows(len(self.train.y), TensorDataset(*self.train).__getitem__)
+        return ShuffleBuffer([in_memory, *self.more_rows], _BUFFER_CELLS // self.train.x.shape[1])
 
     def sample(self) -> Tensor:
         """The training inputs, resampled so that their quantiles and means follow the weights."""
@@ -134,12 +154,14 @@ class Learner:
         level_codes: Whether it wants each text column's code as an input, and no indicators.
         takes_penalty: Whether it trains with `context.penalty`. Otherwise a penalty is refused.
         cross_validates: Whether it holds out folds of its own, so that the estimator need not.
+        streams: Whether it trains on `context.more_rows` too. Otherwise they are refused.
     """
 
     multi_output: ClassVar[bool] = False
     level_codes: ClassVar[bool] = False
     takes_penalty: ClassVar[bool] = False
     cross_validates: ClassVar[bool] = False
+    streams: ClassVar[bool] = False
 
     @classmethod
     def learn(cls, context: FitContext, **options: Any) -> FitResult:

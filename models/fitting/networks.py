@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import nn
-from torch.utils.data import TensorDataset
 
 from monoreg.errors import InputError
 from monoreg.models.fitting.learner import EncodedRows, FitContext, FitResult, Learner, outputs_of
@@ -21,6 +20,7 @@ class NetworkLearner(Learner):
     """Fits the network that a plain class or function builds from `(constraints, domain)`."""
 
     takes_penalty = True
+    streams = True
 
     @classmethod
     def learn(cls, context: FitContext, **options: Any) -> FitResult:
@@ -42,7 +42,7 @@ def train_network(network: nn.Module, context: FitContext) -> FitResult:
     trainer = context.trainer or getattr(network, "trainer", Trainer())
     kept = trainer.fit(
         Supervised(model, context.objective.mean, context.validation),
-        TensorDataset(*context.train),
+        context.training_data(),
         seed=context.seed,
         log=context.log,
         checkpoint=context.checkpoint,

@@ -22,7 +22,7 @@ def effective_sample_fraction(context: FitContext) -> float:
     _, y, weight = context.train
     dispersion = float((weight * (y - 1)).square().mean())
     fraction = 1 / max(1.0, dispersion - _USUAL_DISPERSION)
-    return min(1.0, max(fraction, _FEWEST_ROWS / len(y)))
+    return min(1.0, max(fraction, _FEWEST_ROWS / context.training_rows))
 
 
 def has_rare_events(context: FitContext) -> bool:

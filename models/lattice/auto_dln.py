@@ -67,6 +67,7 @@ class AutoLatticeNetwork(Assembled, Learner):
     """
 
     takes_penalty = True
+    streams = True
     trainer = Trainer(
         epochs="auto",
         batch_size="auto",
@@ -126,7 +127,8 @@ class AutoLatticeNetwork(Assembled, Learner):
             if ((y == 0) | (y == 1)).all():
                 objective = Logistic(float(y.mean().logit(1e-6)))
         noise = self._add_ramps_and_fine_curves(x, fitting, objective, signs, layout)
-        self.register_buffer("prior", torch.tensor(shrinkage * noise / len(rows)))
+        count = len(rows) if context is None else context.training_rows
+        self.register_buffer("prior", torch.tensor(shrinkage * noise / count))
         self._add_lattices(signs)
         self.architecture["layout"] = layout
 

@@ -50,6 +50,7 @@ class Crystals(LatticeStack, Learner):
     """
 
     takes_penalty = True
+    streams = True
 
     def __init__(
         self,

@@ -53,6 +53,7 @@ class SteeredEnsemble(Assembled, Learner):
 
     multi_output = True
     level_codes = True
+    streams = True
     stateless_forward = True  # so estimators may call it in inference mode
     trainer: ClassVar[Trainer] = DEFAULT_TRAINER
 
@@ -171,7 +172,7 @@ def _layout(context: FitContext, sample: Tensor) -> FeatureLayout:
     inputs = list(enumerate(context.inputs))
     return layout_for(
         sample,
-        round(len(context.train.y) * effective_sample_fraction(context)),
+        round(context.training_rows * effective_sample_fraction(context)),
         {term.column for term in _terms(context.constraints, context.domain)},
         level_counts={column: int(each.high) for column, each in inputs if each.kind == "code"},
         effects=[column for column, each in inputs if each.kind == "effect"],

@@ -28,6 +28,15 @@ class Folds:
         rows, groups, training_rows = context.train, context.groups, len(context.train.y)
         if context.validation is context.train:
             return cls(rows, torch.full((training_rows,), members, device="cpu"), None)
+        if context.more_rows:
+            # So many rows need no folds. The members share out the validation rows instead.
+            each = min(len(context.validation.y) // members, SETTINGS.most_held_out_rows)
+            index = _shuffled(len(context.validation.y), context.seed)[: members * each]
+            held_out = EncodedRows(
+                *(part[index.view(members, each)] for part in context.validation)
+            )
+            no_fold = torch.full((training_rows,), members, device="cpu")
+            return cls(rows, no_fold, held_out if held_out.weight.sum() > 0 else None)
         if not context.validation_given:
             rows = EncodedRows(*map(torch.cat, zip(rows, context.validation, strict=True)))
             if groups is not None and context.validation_groups is not None:
@@ -48,3 +57,7 @@ class Folds:
         index = index[:, : SETTINGS.most_held_out_rows]
         held_out = EncodedRows(rows.x[index], rows.y[index], rows.weight[index] * (index >= 0))
         return cls(rows, fold, held_out if held_out.weight.sum() > 0 else None)
+
+
+def _shuffled(rows: int, seed: int) -> Tensor:
+    return torch.randperm(rows, generator=torch.Generator().manual_seed(seed), device="cpu")

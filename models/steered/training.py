@@ -28,7 +28,11 @@ def train_members(
     most_gain = SETTINGS.most_ramp_gain_if_log if has_log_link else SETTINGS.most_ramp_gain
     with torch.device("cpu"):  # whatever the default is: the trainer moves the task to its device
         folds = Folds.of(context, networks.members)
-        data = TensorDataset(*folds.rows, folds.fold)
+        data = (
+            context.shuffle_buffer()
+            if context.more_rows
+            else TensorDataset(*folds.rows, folds.fold)
+        )
         trainer = resolve_auto_settings(
             context.trainer or DEFAULT_TRAINER,
             len(data),
@@ -97,14 +101,17 @@ class OutOfFold(Task):
         losses = context.objective(y.new_zeros(*y.shape, context.objective.width), y)
         self.loss_of_constant = float((losses * weight).sum() / weight.sum())
 
-    def forward(self, x: Tensor, y: Tensor, weight: Tensor, fold: Tensor) -> dict[str, Tensor]:
+    def forward(
+        self, x: Tensor, y: Tensor, weight: Tensor, fold: Tensor | None = None
+    ) -> dict[str, Tensor]:
         self.step += 1
         networks, members = self.networks, self.networks.members
         with torch.no_grad():
             factors = self.scales()
         outputs = networks(networks.features(x.T), factors, self._dropout_mask(len(x)))
-        is_outside_fold = fold != torch.arange(members, device=fold.device)[:, None]
-        losses = self.context.objective(outputs.mT, y) * (weight * is_outside_fold)
+        if fold is not None:  # Streamed rows have none.
+            weight = weight * (fold != torch.arange(members, device=fold.device)[:, None])
+        losses = self.context.objective(outputs.mT, y) * weight
         loss = losses.sum() / (members * self.batch_size)
         has_started = self.step > SETTINGS.warm_up_steps // 2
         if self.held_out is not None and has_started and self.step % SETTINGS.scales_every == 0:

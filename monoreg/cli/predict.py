@@ -19,7 +19,7 @@ from monoreg.cli.overrides import settings
 from monoreg.data.io.cells import TEXT
 from monoreg.data.io.numbers import with_points
 from monoreg.data.io.reading import Chunk, Reader
-from monoreg.data.io.writing import output_format, write_table
+from monoreg.data.io.writing import output_format, write_folder, write_table
 from monoreg.encoding.columns import DriftWarning
 from monoreg.errors import InputError
 from monoreg.models.explain.outputs import choose_output, subject
@@ -41,7 +41,8 @@ def predict(overrides: Sequence[str]) -> int:
     if given["adverse"] and not reasons:
         raise InputError("adverse says which way the reasons point. Add reasons=4.")
     output = _output_path(given)
-    keeps_types = output_format(output) == "parquet"
+    is_folder = _names_a_folder(given)
+    keeps_types = is_folder or output_format(output) == "parquet"
     model = load_estimator(given["model_file"])
     if reasons > max(model.n_features_in_, _MOST_SPARE_REASONS):
         raise InputError(
@@ -49,7 +50,8 @@ def predict(overrides: Sequence[str]) -> int:
         )
     scorer = _Scorer(model, reasons, _ADVERSE_SIGNS[adverse], keeps_types)
     with _each_warning_once():
-        rows = write_table(scorer.output_chunks(ModelInput(model, given).reader), output)
+        write = write_folder if is_folder else write_table
+        rows = write(scorer.output_chunks(ModelInput(model, given).reader), output)
 
     messages = sys.stderr if is_stream(output) else sys.stdout
     unscored = ""
@@ -72,7 +74,23 @@ def _output_path(given: Mapping[str, Any]) -> Path:
             raise InputError(
                 f"output is the same file as {key}, which would be lost. Name another."
             )
+        if source.is_dir() and output.resolve().is_relative_to(source.resolve()):
+            raise InputError(f"output lies in the folder {key}, and would join it. Name another.")
+    if output.is_dir() and any(output.iterdir()):
+        raise InputError(
+            f"output is a folder that has files in it. Name a new folder, or a file such as "
+            f"{output / 'scored.csv'}."
+        )
+    if output.is_file() and _names_a_folder(given):
+        raise InputError(f"output names a folder, but {output} is a file. Name another.")
     return output
+
+
+def _names_a_folder(given: Mapping[str, Any]) -> bool:
+    """A name with no extension is a folder if the input is one."""
+    source, output = (Path(given[key]).expanduser() for key in ("input", "output"))
+    follows_input = source.is_dir() and not output.suffix and not is_stream(output)
+    return follows_input or output.is_dir() or given["output"].endswith("/")
 
 
 @dataclass

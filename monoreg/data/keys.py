@@ -112,11 +112,16 @@ class ColumnKeys:
 
 @dataclass(frozen=True)
 class SplitKeys:
-    """The shares of all rows that are held out, and the seed that picks them."""
+    """The shares of all rows that are held out, and the seed that picks them.
+
+    Attributes:
+        sample_rows: A folder with more rows than this is streamed. None leaves it to the reader.
+    """
 
     validation: float = 0.16
     test: float = 0.2
     seed: int = 0
+    sample_rows: int | None = None
 
 
 @dataclass(frozen=True)

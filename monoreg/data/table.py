@@ -10,8 +10,9 @@ import pandas as pd
 
 from monoreg.arguments import check_choice, check_number
 from monoreg.data.splitting import held_out, latest
+from monoreg.data.stored import StoredRows
 from monoreg.errors import InputError
-from monoreg.schema.cells import as_days, as_numbers
+from monoreg.schema.cells import as_days, as_numbers, first_cell
 from monoreg.spec.constraints import Constraints
 
 _ARGUMENTS = {
@@ -96,6 +97,14 @@ class Table:
         """The weights of a split's rows, if the table has any."""
         return None if self.weight is None else getattr(self, split)[self.weight]
 
+    def more_rows(self, split: str, columns: Sequence[str] = ()) -> list[StoredRows[pd.DataFrame]]:
+        """A split's rows beyond its frame, if that is only a sample. No `columns` means all."""
+        return []
+
+    def count(self, split: str) -> int:
+        """The number of a split's rows, with `more_rows`."""
+        return len(getattr(self, split)) + sum(piece.count for piece in self.more_rows(split))
+
     def estimator_arguments(self) -> dict[str, Any]:
         """What the table says to the constructor of the estimator for its task."""
         lists = ("increasing", "decreasing", "valley", "peak", "convex", "concave")
@@ -111,6 +120,7 @@ class Table:
             "sample_weight": self.weights("train"),
             "groups": None if self.group is None else self.train[self.group],
             "validation": (*self.xy("validation"), self.weights("validation")),
+            "more_rows": [piece.map(self._x_y_weights) for piece in self.more_rows("train")],
         }
 
     def fingerprint(self) -> str:
@@ -120,6 +130,10 @@ class Table:
             digest.update(repr((list(frame.columns), len(frame))).encode())
             digest.update(pd.util.hash_pandas_object(frame, index=False).to_numpy().tobytes())
         return digest.hexdigest()
+
+    def _x_y_weights(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, pd.Series | None]:
+        weights = None if self.weight is None else rows[self.weight]
+        return rows.drop(columns=self._set_aside), rows[self.target], weights
 
     @property
     def _set_aside(self) -> list[str]:
@@ -163,9 +177,9 @@ def hold_out(
     are split off; with both, the groups that start latest.
     """
     check_number("The share to hold out", share, below=1)
-    groups = None if group is None else pd.factorize(_filled(frame, group, "group"))[0]
+    groups = None if group is None else pd.factorize(filled(frame, group, "group"))[0]
     strata = np.zeros(len(frame)) if stratify is None else pd.factorize(frame[stratify])[0]
-    times = None if time is None else _times(_filled(frame, time, "time"))
+    times = None if time is None else times_of(filled(frame, time, "time"))
     try:
         if times is None:
             held = held_out(strata, share, seed, rounding=1e-9, groups=groups)
@@ -183,7 +197,8 @@ def hold_out(
     return frame[~held], frame[held]
 
 
-def _filled(frame: pd.DataFrame, name: str, role: str) -> pd.Series:
+def filled(frame: pd.DataFrame, name: str, role: str) -> pd.Series:
+    """The column of groups or times, which no row may lack."""
     cells = frame[check_choice("column", name, frame.columns)]
     if cells.isna().any():
         raise InputError(
@@ -193,5 +208,17 @@ def _filled(frame: pd.DataFrame, name: str, role: str) -> pd.Series:
     return cells
 
 
-def _times(cells: pd.Series) -> np.ndarray:
+def check_amounts(key: str, cells: pd.Series) -> None:
+    """Refuse a cell that cannot be an "exposure" or a "weight"."""
+    values = as_numbers(cells)
+    is_valid, needed = (values > 0, "above 0") if key == "exposure" else (values >= 0, "0 or more")
+    if not is_valid.all():
+        raise InputError(
+            f"The {key} {cells.name!r} has {first_cell(cells, ~is_valid)}, but each must be "
+            f"{needed}. Correct or delete such rows."
+        )
+
+
+def times_of(cells: pd.Series) -> np.ndarray:
+    """A column of numbers or dates, as numbers."""
     return as_numbers(cells) if pd.api.types.is_numeric_dtype(cells) else as_days(cells)

@@ -11,7 +11,7 @@ from monoreg.schema.levels import label_of
 
 def choose_task(target: pd.Series, keys: TargetKeys, has_exposure: bool) -> str:
     """The task that the keys name or the target shows. A target that does not fit it is refused."""
-    _refuse_missing(target, target.isna())
+    refuse_missing(target, target.isna())
     classes = [label_of(value) for value in target.unique()[:3]]
     if len(classes) == 1:
         raise InputError(
@@ -45,9 +45,7 @@ def choose_task(target: pd.Series, keys: TargetKeys, has_exposure: bool) -> str:
 def _check_two_classes(target: pd.Series, classes: list[str], needs_positive: bool) -> None:
     if len(classes) > 2:
         # Beside two other classes, "NA" is more likely a missing label than a third class.
-        _refuse_missing(
-            target, target.isin(MISSING), " If it is a class, list all in data.classes."
-        )
+        refuse_missing(target, target.isin(MISSING), " If it is a class, list all in data.classes.")
         raise InputError(
             f"The target {target.name!r} has {target.nunique():,} classes. If they have an order, "
             f"list them from lowest to highest: 'data.classes=[{','.join(classes)}]'."
@@ -60,7 +58,8 @@ def _check_two_classes(target: pd.Series, classes: list[str], needs_positive: bo
         )
 
 
-def _refuse_missing(target: pd.Series, is_missing: pd.Series, advice: str = "") -> None:
+def refuse_missing(target: pd.Series, is_missing: pd.Series, advice: str = "") -> None:
+    """Refuse a target that is missing in some row."""
     if is_missing.any():
         row = is_missing.idxmax()
         raise InputError(

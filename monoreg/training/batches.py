@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset, TensorDataset, default_collate
 
+from monoreg.training import ranks
 from monoreg.training.seeding import mixed_seed
 
 
@@ -90,11 +91,21 @@ def spread_sample(data: RowSource, most: int) -> Sequence[Any]:
     return take(data, torch.arange(0, len(data), math.ceil(len(data) / most), device="cpu"))
 
 
-def shuffled_indices(rows: int, size: int, seed: int, start: int) -> Iterator[Tensor]:
-    """Row numbers of each batch from step `start` on. The order depends on the seed alone."""
-    first_epoch, skip = divmod(start, math.ceil(rows / size))
+def shuffled_batches(
+    data: RowSource, size: int, seed: int, start: int
+) -> Iterator[tuple[Sequence[Any], float]]:
+    """This rank's part of each batch from step `start` on, and the factor on its loss.
+
+    The order depends on the seed alone.
+    """
+    first_epoch, skip = divmod(start, math.ceil(len(data) / size))
     for epoch in count(first_epoch):
         # The fourth number keeps this stream apart from those of the rounds, which have three.
         generator = torch.Generator("cpu").manual_seed(mixed_seed(seed, epoch, 0, 1))
-        yield from torch.randperm(rows, generator=generator, device="cpu").split(size)[skip:]
+        order = torch.randperm(len(data), generator=generator, device="cpu")
+        for index in order.split(size)[skip:]:
+            own_rows = index[ranks.rank() :: ranks.world_size()]
+            # Ranks are averaged, so each counts by its rows. One with none still has to take part.
+            share = len(own_rows) * ranks.world_size() / len(index)
+            yield take(data, own_rows if share else index), share
         skip = 0

@@ -3,7 +3,7 @@
 import inspect
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from itertools import islice
@@ -16,8 +16,9 @@ from tqdm import tqdm
 
 from monoreg.errors import InputError
 from monoreg.training import ranks
-from monoreg.training.batches import RowSource, shuffled_indices, take, to_device
+from monoreg.training.batches import RowSource, shuffled_batches, to_device
 from monoreg.training.seeding import mixed_seed, seeded
+from monoreg.training.shuffle_buffer import ShuffleBuffer
 from monoreg.training.state import TrainingState
 from monoreg.training.tasks import Task
 
@@ -50,7 +51,9 @@ class Plan:
 class Loop:
     """Trains `state` on `data` as `plan` says."""
 
-    def __init__(self, plan: Plan, state: TrainingState, data: RowSource, seed: int) -> None:
+    def __init__(
+        self, plan: Plan, state: TrainingState, data: RowSource | ShuffleBuffer, seed: int
+    ) -> None:
         self.plan, self.state, self.data, self.seed = plan, state, data, seed
         self.device = state.weights[0].device
         self.module = _shared_among_ranks(state.task)
@@ -58,7 +61,10 @@ class Loop:
     def run(self, log: Log | None, checkpoint: Path | None) -> None:
         """Train to the last step, or until patience runs out."""
         plan, state = self.plan, self.state
-        indices = shuffled_indices(len(self.data), plan.batch_size, self.seed, state.step)
+        if isinstance(self.data, ShuffleBuffer):
+            batches = self.data.batches(plan.batch_size, self.seed, state.step)
+        else:
+            batches = shuffled_batches(self.data, plan.batch_size, self.seed, state.step)
         is_first_rank = ranks.rank() == 0
         hidden = None if plan.progress and is_first_rank else True  # None: unless on a terminal
         last_saved, watched_until = time.monotonic(), state.step + _WATCHED_STEPS
@@ -74,7 +80,7 @@ class Loop:
                         for device in borrowed:
                             stream.borrow(device)
                     steps = min(plan.steps_per_round, plan.steps - state.step)
-                    figures = self._round(islice(indices, steps), bar)
+                    figures = self._round(islice(batches, steps), bar)
                 borrowed = stream.borrowed
                 draws_numbers = draws_numbers or bool(stream.generators or borrowed)
                 bar.set_postfix(validation=f"{figures['validation/loss']:.4g}", refresh=False)
@@ -85,11 +91,11 @@ class Loop:
                     state.save(checkpoint)
                     last_saved = time.monotonic()
 
-    def _round(self, indices: Iterable[Tensor], bar: tqdm) -> dict[str, float]:
+    def _round(self, batches: Iterable[tuple[Sequence[Any], float]], bar: tqdm) -> dict[str, float]:
         self.module.train()
         terms: list[dict[str, Tensor]] = []
-        for index in indices:
-            terms.append(self._step(index))
+        for batch, share in batches:
+            terms.append(self._step(to_device(batch, self.device), share))
             bar.update()
         figures = {
             f"train/{name}": float(torch.stack([each[name] for each in terms]).mean())
@@ -98,14 +104,10 @@ class Loop:
         _check_finite(ranks.from_first(figures["train/loss"]), "loss", self.state.step)
         return figures | {f"validation/{name}": value for name, value in self._validate().items()}
 
-    def _step(self, index: Tensor) -> dict[str, Tensor]:
+    def _step(self, batch: Sequence[Any], share: float) -> dict[str, Tensor]:
         plan, state = self.plan, self.state
         for group in state.optimizer.param_groups:
             group["lr"] = group["peak_lr"] * plan.schedule(state.step / plan.steps)
-        own_rows = index[ranks.rank() :: ranks.world_size()]
-        # Ranks are averaged, so each counts by its rows. One with none still has to take part.
-        share = len(own_rows) * ranks.world_size() / len(index)
-        batch = to_device(take(self.data, own_rows if share else index), self.device)
         with torch.autocast(self.device.type, plan.autocast) if plan.autocast else nullcontext():
             terms = self.module(*batch)
         if self.device.type == "cpu":  # Reading it would block a GPU, where rounds are checked.

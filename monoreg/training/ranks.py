@@ -27,6 +27,14 @@ def from_first(value: T) -> T:
     return box[0]
 
 
+def from_all(value: T) -> list[T]:
+    """Every rank's `value`, on every rank."""
+    values = [value] * world_size()
+    if world_size() > 1:
+        distributed.all_gather_object(values, value)
+    return values
+
+
 @contextmanager
 def joined() -> Iterator[None]:
     """Join the process group for the length of the block, if `torchrun` set one up."""

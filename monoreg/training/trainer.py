@@ -18,6 +18,7 @@ from monoreg.training.optimizers import (
     build_optimizer,
     optimizer_factory,
 )
+from monoreg.training.shuffle_buffer import ShuffleBuffer
 from monoreg.training.state import TrainingState
 from monoreg.training.tasks import Task
 from monoreg.training.threads import threads_for
@@ -29,6 +30,8 @@ _SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
 }
 _SHORTEST_ROUND = 10  # On a tiny table, validating after each epoch would take most of the time.
+# An epoch of a streamed table can take hours, and only the end of a round writes a checkpoint.
+_LONGEST_STREAMED_ROUND = 2000
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,7 @@ class Trainer:
     def fit(
         self,
         task: Task,
-        data: RowSource,
+        data: RowSource | ShuffleBuffer,
         *,
         seed: int = 0,
         log: Log | None = None,
@@ -146,7 +149,7 @@ class Trainer:
             checkpoint: A file that training writes as it goes, and resumes from if it exists.
         """
         settings = self.with_defaults()
-        plan = _plan(settings, len(data))
+        plan = _plan(settings, data)
         home = next(task.parameters()).device
         task.to(self.resolve_device())
         lr, weight_decay = float(settings.lr), float(settings.weight_decay)
@@ -162,15 +165,18 @@ class Trainer:
         return state.best_figures
 
 
-def _plan(trainer: Trainer, rows: int) -> Plan:
+def _plan(trainer: Trainer, data: RowSource | ShuffleBuffer) -> Plan:
     """The plan of a trainer that has no setting left at "auto"."""
     batch_size = int(trainer.batch_size)
-    steps_per_epoch = math.ceil(rows / batch_size)
+    steps_per_epoch = math.ceil(len(data) / batch_size)
+    usual_round = max(steps_per_epoch, _SHORTEST_ROUND)
+    if isinstance(data, ShuffleBuffer):
+        usual_round = min(usual_round, _LONGEST_STREAMED_ROUND)
     steps = max(int(trainer.epochs) * steps_per_epoch, trainer.min_steps)
     return Plan(
         batch_size=batch_size,
         steps=int(min(steps, trainer.max_steps or math.inf)),
-        steps_per_round=trainer.validate_every or max(steps_per_epoch, _SHORTEST_ROUND),
+        steps_per_round=trainer.validate_every or usual_round,
         schedule=_SCHEDULES[trainer.schedule],
         patience=trainer.patience or math.inf,
         violation_cost=trainer.violation_cost,
@@ -180,12 +186,15 @@ def _plan(trainer: Trainer, rows: int) -> Plan:
     )
 
 
-def _work_per_step(task: Task, data: RowSource, batch_size: int) -> float:
+def _work_per_step(task: Task, data: RowSource | ShuffleBuffer, batch_size: int) -> float:
     """Roughly the multiply-adds of a step: each weight is used once at each position of a row.
 
     A flat row has one position. An image has its pixels, and a sequence its steps.
     """
-    first_row = take(data, torch.zeros(1, dtype=torch.long, device="cpu"))
+    if isinstance(data, ShuffleBuffer):
+        first_row = data.pieces[0].read(slice(1))
+    else:
+        first_row = take(data, torch.zeros(1, dtype=torch.long, device="cpu"))
     shapes = [tensor.shape[1:] for tensor in tensors_in(first_row) if tensor.ndim > 2]
     positions = max((math.prod(sorted(shape)[1:]) for shape in shapes), default=1)
     weights = sum(weight.numel() for weight in task.parameters())

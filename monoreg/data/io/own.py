@@ -1,6 +1,6 @@
 """The user's own file as a `Table`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from monoreg.data.io.reading import Reader
+from monoreg.data.io.streaming import Periods, RestOfFolder, draw_sample
 from monoreg.data.keys import TableKeys
-from monoreg.data.table import Table, split
+from monoreg.data.stored import StoredRows
+from monoreg.data.table import Table, check_amounts, split, times_of
 from monoreg.data.tasks import choose_task
 from monoreg.errors import InputError
-from monoreg.schema.cells import as_numbers, first_cell
 from monoreg.schema.column import Column
 from monoreg.schema.inference import merged_levels
 from monoreg.schema.levels import Spellings, label_of
@@ -32,21 +33,31 @@ class FileTable(Table):
         schema: Each column that was read, with its unit, and the file's conventions.
         text_encoding: That of a text file.
         rows_left_out: How many rows were proved to be no data.
+        rest: The other rows of a folder, if the frames are only a sample of it.
     """
 
     schema: Schema
     text_encoding: str | None = None
     rows_left_out: int = 0
+    rest: RestOfFolder | None = None
+
+    def more_rows(self, split: str, columns: Sequence[str] = ()) -> list[StoredRows[pd.DataFrame]]:
+        return self.rest.pieces(split, columns or list(self.train)) if self.rest else []
 
     def fingerprint(self) -> str:
         """Also covers the units and the order of dates, since a model keeps them."""
         spellings = [(c.name, c.unit, c.date_order) for c in self.schema if c.unit or c.date_order]
-        return super().fingerprint() + (repr(spellings) if spellings else "")
+        of_rest = self.rest.folder.fingerprint() if self.rest else ""
+        return super().fingerprint() + of_rest + (repr(spellings) if spellings else "")
 
     def describe(self) -> str:
         """How the file was read: a line for the file, and one for each column."""
         rows = len(self.train) + len(self.validation) + len(self.test)
         facts, file = [f"{rows:,} rows"], self.schema.file
+        if self.rest:
+            facts[0] = f"a sample of {rows:,} of the {self.rest.folder.count:,} rows"
+            facts.append(f"which stream as {self.count('train'):,} training rows")
+            facts[-1] += f" and {self.count('test'):,} test rows"
         if self.rows_left_out:
             facts.append(f"{self.rows_left_out:,} left out")
         if self.text_encoding:
@@ -69,15 +80,25 @@ def read_table(path: str | Path, target: str, **keys: Any) -> FileTable:
     target, group, time = roles["target"], roles.get("groups"), roles.get("time")
 
     reader = Reader(path, _named_columns(settings), settings.file, _known_levels(settings))
-    frame, schema = _read_columns(reader, settings)
+    sample = draw_sample(reader, settings.split)
+    if sample is not None and group and time and group != time:
+        raise InputError(
+            "A streamed table is split by data.groups or by data.time, but not by both. Keep one, "
+            "or raise data.sample_rows until memory holds all the rows."
+        )
+    frame, schema = _read_columns(reader, settings, sample)
     if isinstance(frame[target].dtype, pd.CategoricalDtype):
         frame[target] = frame[target].astype(frame[target].cat.categories.dtype)
     for key in ("exposure", "weight"):
         if key in roles:
-            _check_amounts(key, frame[roles[key]])
+            check_amounts(key, frame[roles[key]])
     task = choose_task(frame[target], settings.target, has_exposure="exposure" in roles)
     stratify = target if task == "classification" else None
-    parts = split(frame, **asdict(settings.split), stratify=stratify, group=group, time=time)
+    shares = settings.split
+    parts = split(frame, shares.validation, shares.test, shares.seed, stratify, group, time)
+    periods = None
+    if time is not None:
+        periods = Periods(time, *(times_of(part[time]).min() for part in parts[1:]))
 
     # A time that is in `drop` orders the rows, and then goes. A group stays, and is no feature.
     if time in settings.columns.names("drop") and time != group:
@@ -86,7 +107,7 @@ def read_table(path: str | Path, target: str, **keys: Any) -> FileTable:
     arguments: dict[str, Any] = asdict(settings.target) | {"task": task}
     for key, listed in constraints.lists().items():
         arguments[key] = [_feature_name(feature, features) for feature in listed]
-    return FileTable(
+    table = FileTable(
         *parts,
         target,
         **arguments,
@@ -100,6 +121,9 @@ def read_table(path: str | Path, target: str, **keys: Any) -> FileTable:
         text_encoding=reader.file.encoding,
         rows_left_out=reader.rows.count,
     )
+    if sample is None:
+        return table
+    return replace(table, rest=RestOfFolder.beside(table, reader, shares, periods))
 
 
 def _named_columns(settings: TableKeys) -> list[str]:
@@ -119,7 +143,9 @@ def _known_levels(settings: TableKeys) -> dict[str, list[str]]:
     return {name: [label_of(level) for level in order] for name, order in orders.items()}
 
 
-def _read_columns(reader: Reader, settings: TableKeys) -> tuple[pd.DataFrame, Schema]:
+def _read_columns(
+    reader: Reader, settings: TableKeys, sample: pd.DataFrame | None
+) -> tuple[pd.DataFrame, Schema]:
     """The columns that are used, with one spelling for each level."""
     keys, roles = settings.columns, settings.columns.roles()
     dropped = set(keys.names("drop")) - set(roles.values())
@@ -137,7 +163,7 @@ def _read_columns(reader: Reader, settings: TableKeys) -> tuple[pd.DataFrame, Sc
         *settings.constraints.by_column("special"),
     ]
     frame, schema = reader.whole(
-        columns, [*verbatim, *settings.constraints.by_column("ordered")], quantities
+        columns, [*verbatim, *settings.constraints.by_column("ordered")], quantities, sample
     )
     for name in columns:
         if name not in verbatim and name in reader.parser.text_columns:
@@ -157,16 +183,6 @@ def _with_one_spelling(cells: pd.Series, known: Collection[str] | None) -> pd.Se
     codes, distinct = pd.factorize(np.array(respelled, dtype=object))
     values = pd.Categorical.from_codes(np.append(codes, -1)[cells.cat.codes], distinct.tolist())
     return pd.Series(values, cells.index)
-
-
-def _check_amounts(key: str, cells: pd.Series) -> None:
-    values = as_numbers(cells)
-    is_valid, needed = (values > 0, "above 0") if key == "exposure" else (values >= 0, "0 or more")
-    if not is_valid.all():
-        raise InputError(
-            f"The {key} {cells.name!r} has {first_cell(cells, ~is_valid)}, but each must be "
-            f"{needed}. Correct or delete such rows."
-        )
 
 
 def _feature_name(feature: Feature, features: list[str]) -> str:

@@ -61,6 +61,7 @@ class Reader:
         outcome = "is not scored" if trained else "is left out"
         self.rows = RowFilter(self.file, {*chain(*self.parser.levels.values())}, outcome)
         self._sums = RunningSums()
+        self._kinds: dict[str, Kind] = {}
 
     @classmethod
     def for_model(cls, path: str | Path, trained: Schema, options: FileOptions) -> "Reader":
@@ -91,17 +92,22 @@ class Reader:
             raise self._no_rows()
 
     def whole(
-        self, columns: Sequence[str], text: Collection[str] = (), quantities: Collection[str] = ()
+        self,
+        columns: Sequence[str],
+        text: Collection[str] = (),
+        quantities: Collection[str] = (),
+        sample: pd.DataFrame | None = None,
     ) -> tuple[pd.DataFrame, Schema]:
         """All the rows of `columns` that are data, each of the kind that its cells show.
 
         Args:
             text: Columns of levels, whatever their cells look like.
             quantities: Columns whose digits are numbers, even with leading zeros or in Parquet.
+            sample: The cells of some rows, to read in place of all.
         """
         refuse_repeats(columns, self.file.path)
         self.file.refuse_uncomputed(columns)
-        chunks = list(self.file.chunks())
+        chunks = list(self.file.chunks()) if sample is None else [sample]
         if not chunks or (data := self.rows.by_layout(pd.concat(chunks))).empty:
             raise self._no_rows()
         for place, (name, cells) in enumerate(data.items(), 1):
@@ -114,7 +120,12 @@ class Reader:
         }
         frame = self._parse_without_totals(data, kinds, ask=True)
         frame = frame.astype(dict.fromkeys(set(text).intersection(columns), "category"))
+        self._kinds = kinds
         return frame, self._schema(data, frame, kinds)
+
+    def like_the_first(self, cells: pd.DataFrame) -> pd.DataFrame:
+        """Further rows of a Parquet table, with each column of the kind that `whole` found."""
+        return self._parse(self.rows.by_layout(cells), {name: self._kinds[name] for name in cells})
 
     def _no_rows(self) -> InputError:
         return InputError(f"{self.file.path} has a header but no rows.")

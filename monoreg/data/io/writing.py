@@ -1,6 +1,6 @@
 """Writing a table in the format that its file's extension names, all or nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -10,11 +10,13 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 from pyarrow import parquet
 
-from monoreg.atomic import replacing
+from monoreg.atomic import new_folder, replacing
 from monoreg.data.io.cells import TEXT, matches
-from monoreg.data.io.formats.files import PARQUET, WORKBOOKS
+from monoreg.data.io.formats.files import WORKBOOKS
+from monoreg.data.io.formats.folder import PARQUET
 from monoreg.errors import InputError
 
+_ROWS_PER_FILE = 1_000_000  # of a folder
 _COMPRESSED = (".gz", ".bz2", ".xz")
 _TAB_SEPARATED = (".tsv", ".tab")
 # CSV under one of these names would be taken for a damaged file.
@@ -54,6 +56,23 @@ def write_table(chunks: Iterable[pd.DataFrame], path: Path) -> int:
             return _write_parquet(chunks, scratch)
         compression = fsspec.utils.infer_compression(path.name.lower())
         return _write_text(chunks, scratch, "\t" if table_format == "tsv" else ",", compression)
+
+
+def write_folder(chunks: Iterable[pd.DataFrame], path: Path) -> int:
+    """Write the chunks as a new folder of Parquet files, whose names keep the rows in order."""
+    rows, remaining = 0, iter(chunks)
+    with new_folder(path) as scratch:
+        for number, first in enumerate(remaining):
+            for_one_file = _first_rows(chain([first], remaining), _ROWS_PER_FILE)
+            rows += _write_parquet(for_one_file, scratch / f"part-{number:06}.parquet")
+    return rows
+
+
+def _first_rows(chunks: Iterable[pd.DataFrame], enough: int) -> Iterator[pd.DataFrame]:
+    for chunk in chunks:
+        yield chunk
+        if (enough := enough - len(chunk)) <= 0:
+            return
 
 
 def _write_text(

@@ -16,7 +16,7 @@ from typing import Any
 from filelock import FileLock
 from hydra.core.hydra_config import HydraConfig
 from hydra.utils import get_method
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from monoreg.errors import InputError
 from monoreg.experiments.running import provenance
@@ -53,6 +53,7 @@ class Runner:
     @classmethod
     def at(cls, config: DictConfig, replaces: Iterable[str]) -> "Runner":
         """A runner in `config.output_dir`, for a command that writes the files `replaces` there."""
+        _refuse_outputs_among_inputs(config)
         store = Store.at(config.output_dir)
         store.claim(replaces)
         return cls(store, Path(tempfile.mkdtemp(prefix="manifest-", dir=store.work)))
@@ -206,6 +207,15 @@ def _stamped(run: Run) -> Run:
         git=provenance.git_state(run.code),
         finished_at=datetime.now(UTC).isoformat(timespec="milliseconds"),
     )
+
+
+def _refuse_outputs_among_inputs(config: DictConfig) -> None:
+    """Our files would be taken for data the next time that the folder is read."""
+    if (path := OmegaConf.select(config, "data.path")) is None:
+        return
+    folder, output = (Path(str(each)).expanduser().resolve() for each in (path, config.output_dir))
+    if "target" in config.data and folder.is_dir() and output.is_relative_to(folder):
+        raise InputError(f"output_dir lies inside the data's folder, {path}. Choose another.")
 
 
 def _refuse_input_among_outputs(config: DictConfig, store: Store) -> None:

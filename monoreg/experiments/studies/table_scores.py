@@ -21,7 +21,14 @@ class TableScorer:
 
     def __init__(self, table: Table) -> None:
         self.table = table
-        target = pd.concat(table.xy(split)[1] for split in SPLITS)
+        # Of a streamed table, every test row is scored. Its sample is enough for the constant.
+        columns = [
+            name for name in (table.target, table.weight, table.exposure) if name is not None
+        ]
+        self.rows = {split: getattr(table, split)[columns] for split in SPLITS}
+        stored = (piece.whole() for piece in table.more_rows("test", columns))
+        self.rows["test"] = pd.concat([self.rows["test"], *stored])
+        target = pd.concat(rows[table.target] for rows in self.rows.values())
         self.settings: dict[str, Any] = {}
         if table.task == "regression":
             self.settings = MonotoneRegressor(**table.estimator_arguments()).get_params()
@@ -36,7 +43,7 @@ class TableScorer:
             values = target_values(target, list(table.classes))
         else:
             values = pd.factorize(as_labels(target), use_na_sentinel=False)[0]
-        ends = np.cumsum([len(getattr(table, split)) for split in SPLITS])
+        ends = np.cumsum([len(rows) for rows in self.rows.values()])
         self.targets = dict(zip(SPLITS, np.split(values, ends[:-1]), strict=True))
 
     def of_response(
@@ -47,7 +54,7 @@ class TableScorer:
             return self._of_values(response, split)
         reaching = response.reshape(len(response), -1)  # P(class >= k), for each but the first
         probabilities = -np.diff(reaching, prepend=1, append=0)
-        labels = fitted.read_target(self.table.xy(split)[1])
+        labels = fitted.read_target(self.rows[split][self.table.target])
         return class_scores(labels, probabilities, self._weights(split))
 
     def of_constant(self, split: str) -> dict[str, float]:
@@ -84,5 +91,5 @@ class TableScorer:
         return self._column_or_ones(self.table.exposure, split)
 
     def _column_or_ones(self, name: str | None, split: str) -> np.ndarray:
-        rows = getattr(self.table, split)
+        rows = self.rows[split]
         return np.ones(len(rows)) if name is None else as_numbers(rows[name])

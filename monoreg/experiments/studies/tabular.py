@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ from monoreg.models.estimators.diagnostics import warn_of_leaks
 from monoreg.models.explain.curves import Curve, response_curves
 from monoreg.models.explain.outputs import choose_output, read_quietly, subject
 from monoreg.models.explain.plots import plot_calibration, plot_importance
-from monoreg.models.fitting.dispatch import learner_of
+from monoreg.models.fitting.dispatch import check_streams, learner_of
 from monoreg.models.fitting.fitted import FittedModel
 from monoreg.repairing.result import Repair
 from monoreg.spec.claims import AnyConstraints
@@ -71,6 +72,8 @@ class TableFitter:
             raise InputError(
                 f"{learner.__name__} brings its own optimiser. Leave trainer.optimizer out."
             )
+        if self.table.more_rows("train"):
+            check_streams(learner)
         if self.config.get("backbone"):
             self._fit_briefly(self.table.train)  # The inputs' width depends on every row.
 
@@ -116,7 +119,7 @@ class TableFitter:
         estimator.trainer = replace(estimator.trainer, max_steps=1, progress=False)
         brief = replace(self.table, train=rows, validation=rows.head(_REHEARSAL_ROWS))
         with warnings.catch_warnings(action="ignore"):
-            estimator.fit(*brief.xy("train"), **brief.fit_arguments())
+            estimator.fit(*brief.xy("train"), **brief.fit_arguments() | {"more_rows": ()})
 
 
 @dataclass
@@ -181,7 +184,9 @@ class TrainedEstimator:
 
     def _response(self, split: str) -> np.ndarray:
         fitted = self.model.fitted_
-        return fitted.response(read_quietly(fitted, self._x(split)))
+        stored = self.fitter.table.more_rows(split, fitted.encoding.names)
+        frames = chain([self._x(split)], (piece.whole() for piece in stored))
+        return np.concatenate([fitted.response(read_quietly(fitted, x)) for x in frames])
 
     def _constraints(self) -> AnyConstraints:
         outputs, constraints = self.model.fitted_.objective.width, self.model.constraints_
@@ -202,8 +207,11 @@ def write_validation(
 ) -> None:
     """Write the report for a validator, on the test rows."""
     data, train = config.data, (*table.xy("train"), table.weights("train"))
-    sizes = (f"{len(getattr(table, key)):,} {key}" for key in ("train", "validation", "test"))
+    sizes = (f"{table.count(key):,} {key}" for key in ("train", "validation", "test"))
     description = {"Run": name, "Rows": ", ".join(sizes)}
+    if table.more_rows("test"):
+        sample = f"{len(table.train):,} training rows and {len(table.test):,} test rows"
+        description["Sample"] = f"This page uses {sample}, drawn at random."
     if "path" in data:
         how = f"at random, with seed {data.get('seed', 0)}"
         how = f"by {data.time}, the latest to test" if data.get("time") else how

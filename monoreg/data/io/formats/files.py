@@ -1,4 +1,4 @@
-"""A user's file of any format, as a header and chunks of rows."""
+"""A user's file of any format, or a folder of Parquet files, as a header and chunks of rows."""
 
 import lzma
 import zipfile
@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import parquet
@@ -14,13 +15,13 @@ from python_calamine import CalamineError
 
 from monoreg.data.io.cells import TEXT
 from monoreg.data.io.formats.delimited import Delimited
+from monoreg.data.io.formats.folder import PARQUET, ParquetFolder, RowGroup
 from monoreg.data.io.formats.header import column_names
 from monoreg.data.io.formats.source import local_file
 from monoreg.data.io.formats.workbook import Workbook
 from monoreg.data.io.options import FileOptions
 from monoreg.errors import InputError
 
-PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _CHUNK_CELLS = 400_000  # about as many as a block of a text file has
 _DAMAGE = (
@@ -38,6 +39,7 @@ class TableFile:
     Attributes:
         columns: All the names, the wanted ones spelled as they were asked for.
         separator, encoding: Those of a text file, and otherwise None.
+        folder: The Parquet files, if the path is a folder, and otherwise None.
         decimal: The decimal mark, where the user or the format settles it.
     """
 
@@ -55,9 +57,12 @@ class TableFile:
         self._uncomputed: list[tuple[int, int]] = []
         with self._explained():
             self._local = local_file(self.path)
-            self.is_parquet = self._local.suffix.lower() in PARQUET
+            self.folder = ParquetFolder(self.path) if self.path.is_dir() else None
+            self.is_parquet = self.folder is not None or self._local.suffix.lower() in PARQUET
             if self.is_parquet:
-                header, self._chunks = self._parquet_columns(), self._parquet_chunks
+                schema = self.folder.schema if self.folder else parquet.read_schema(self._local)
+                header = [name for name in schema.names if not name.startswith("__index_level_")]
+                self._stored_names, self._chunks = header, self._parquet_chunks
             elif self._local.suffix.lower() in WORKBOOKS:
                 book = Workbook(self.path, self._local, wanted, options)
                 header, self.decimal, self._uncomputed = book.header, book.decimal, book.uncomputed
@@ -73,6 +78,17 @@ class TableFile:
         with self._explained():
             for chunk in self._chunks():
                 yield chunk.set_axis(self.columns, axis=1)
+
+    def rows_of(
+        self, group: RowGroup, wanted: np.ndarray, columns: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """As `chunks` gives them, the rows at the ascending positions `wanted` in a row group."""
+        assert self.folder is not None
+        columns = self.columns if columns is None else columns
+        stored = [self._stored_names[self.columns.index(name)] for name in columns]
+        with self._explained():
+            cells = _as_frame(self.folder.read(group, stored, wanted, self._chunk_rows))
+        return cells.set_axis(columns, axis=1).set_axis(1 + group.rows.start + wanted)
 
     def refuse_uncomputed(self, columns: Collection[str]) -> None:
         """Refuse a formula in one of these columns that would be read as a missing cell."""
@@ -99,17 +115,27 @@ class TableFile:
                 "that its extension is that of its format."
             ) from None
 
-    def _parquet_columns(self) -> list[str]:
-        names = parquet.read_schema(self._local).names
-        return [name for name in names if not name.startswith("__index_level_")]
+    @property
+    def _chunk_rows(self) -> int:
+        return max(1, _CHUNK_CELLS // len(self.columns))
 
     def _parquet_chunks(self) -> Iterator[pd.DataFrame]:
-        start, size = 1, max(1, _CHUNK_CELLS // len(self.columns))
+        start = 1
+        for batch in self._parquet_batches():
+            yield _as_frame(batch).set_axis(range(start, start + len(batch)))
+            start += len(batch)
+
+    def _parquet_batches(self) -> Iterator[pa.RecordBatch]:
+        if self.folder is not None:
+            for group in self.folder.row_groups:
+                yield from self.folder.batches(group, self._stored_names, self._chunk_rows)
+            return
         with parquet.ParquetFile(self._local, pre_buffer=False, buffer_size=1 << 20) as file:
-            for batch in file.iter_batches(size, columns=self._parquet_columns()):
-                frame = batch.to_pandas(ignore_metadata=True, types_mapper=_pandas_type)
-                yield frame.set_axis(range(start, start + len(frame)))
-                start += len(frame)
+            yield from file.iter_batches(self._chunk_rows, columns=self._stored_names)
+
+
+def _as_frame(cells: pa.RecordBatch | pa.Table) -> pd.DataFrame:
+    return cells.to_pandas(ignore_metadata=True, types_mapper=_pandas_type)
 
 
 def _pandas_type(arrow_type: pa.DataType) -> pd.ArrowDtype:

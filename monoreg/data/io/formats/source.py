@@ -15,8 +15,6 @@ _NEVER_TABLES = (".", "__macosx", "readme", "license", "licence")  # how such na
 
 def local_file(path: Path) -> Path:
     """`path` itself, or a temporary copy of what a pipe sends or a zip archive holds."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name one file that holds the whole table.")
     if not path.exists():
         raise InputError(f"There is no file {path}. Check the path.")
     suffixes = [suffix.lower() for suffix in path.suffixes]
@@ -43,7 +41,7 @@ def _unzipped(path: Path, modified: int, size: int) -> IO[bytes]:
         tables = [
             member.filename
             for member in archive.infolist()
-            if not member.is_dir() and not _is_extra(member.filename)
+            if not member.is_dir() and not is_extra(member.filename)
         ]
         if len(tables) != 1:
             raise InputError(
@@ -54,7 +52,8 @@ def _unzipped(path: Path, modified: int, size: int) -> IO[bytes]:
             return _copy(member, PurePosixPath(tables[0]).name)
 
 
-def _is_extra(name: str) -> bool:
+def is_extra(name: str) -> bool:
+    """Whether a file of this name comes with a table, as a README does, and is none itself."""
     return any(part.lower().startswith(_NEVER_TABLES) for part in PurePosixPath(name).parts)
 
 
