@@ -89,15 +89,12 @@ class _Job:
                 )
             with _trainable(model), self._probe(model) as probe:
                 SlopeBounds(probe).lowest()  # Before the lessons, which may take long.
-                train_until_bounded(model, self._lessons(probe, _every_output))
+                lessons = self._lessons(probe, _every_output)
+                train_until_bounded(model, lessons, lambda: self._zero_paths(model))
         except Unsupported as error:
             raise _NoProof(f"New weights cannot be proved by bounds: {error}.") from error
-        with _trainable(model, widen=False):
-            try:
-                penalty = BoundPenalty(self.constraints, self.domain, transform=self.transform)
-                penalty.project(model, *self.args, **(self.kwargs or {}))
-            except InputError as error:
-                raise _NoProof(str(error)) from error
+        with _trainable(model, widen=False):  # Rounding to the model's own dtype may open a path.
+            self._zero_paths(model)
         verdict = self.audit(model, self.constraints, self.transform)
         _require_proof(verdict, "With new weights")
         return Repair(model, verdict, "weights", *self._change(_every_output, model, _every_output))
@@ -129,6 +126,13 @@ class _Job:
             args=self.args,
             kwargs=self.kwargs,
         )
+
+    def _zero_paths(self, model: nn.Module) -> None:
+        try:
+            penalty = BoundPenalty(self.constraints, self.domain, transform=self.transform)
+            penalty.project(model, *self.args, **(self.kwargs or {}))
+        except InputError as error:
+            raise _NoProof(str(error)) from error
 
     def _probe(self, model: nn.Module) -> Probe:
         claims = Claims(self.constraints, self.domain)

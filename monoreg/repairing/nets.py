@@ -2,7 +2,10 @@
 
 The network is taught its own outputs while the bound penalty's weight rises, which moves the work
 of the paths that can go the wrong way onto others. What is left of those paths is then zeroed.
+If that costs much, as it can in a deep net, the weights that remain are trained to make up for it.
 """
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -22,27 +25,56 @@ _OVERSHOOT = 2.0  # A step of exactly the gap would only ever approach the bound
 # Shortfalls, in standard deviations of the output. Steps for less are lost in float32, and more
 # means that training has failed, where a long step could only do harm.
 _SMALLEST_GAP, _NEAR_ENOUGH = 1e-5, 1.0
+# Zeroing is made up for if it doubles the error on this many rows, and adds over a thousandth.
+_CHECKED_ROWS, _NEGLIGIBLE_ERROR = 512, 1e-3
 
 
-def train_until_bounded(model: nn.Module, lessons: Lessons) -> None:
-    """Changes the weights in place, until the bounds all but hold."""
+def train_until_bounded(model: nn.Module, lessons: Lessons, zero_paths: Callable[[], None]) -> None:
+    """Changes the weights in place, until the bounds all but hold.
+
+    Args:
+        zero_paths: Zeroes weights of `model` until the bounds hold.
+    """
+    _train(model, lessons, keeps_signs=False)
+    checked = lessons.pick(_CHECKED_ROWS)
+    with torch.no_grad():
+        before = _error(model, lessons, checked)
+    zero_paths()
+    with torch.no_grad():
+        after = _error(model, lessons, checked)
+    if after - before > max(before.item(), _NEGLIGIBLE_ERROR):
+        _train(model, lessons, keeps_signs=True)
+
+
+def _train(model: nn.Module, lessons: Lessons, keeps_signs: bool) -> None:
+    """With `keeps_signs`, no weight but a bias crosses or leaves 0, so closed paths stay closed."""
     probe = lessons.probe
     bounds = SlopeBounds(probe)
     keeps_graph = bounds.follows_updates()
     weights, units = weights_and_units(model, lessons)
     if not weights:
         return
+    biases = {id(each) for name, each in model.named_parameters() if name.endswith("bias")}
+    held = [each.detach() for each in weights if keeps_signs and id(each) not in biases]
+    signs = [each.sign() for each in held]
     deviations = _deviations_of_claims(lessons)
     optimizer = AdamInUnits(weights, [_LEARNING_RATE * unit for unit in units])
     for done, chosen in lessons.batches(_STEPS, "Repairing the weights"):
         if not keeps_graph:
             bounds = SlopeBounds(probe, seal=bool(bounds.graph.sealed))
-        outputs = lessons.to_columns(lessons.call(model, chosen), len(chosen))
-        error = lessons.errors(outputs, chosen).square().mean()
+        error = _error(model, lessons, chosen)
         shortfall = (-bounds.lowest() / deviations).relu().sum().to(error)
-        weight = _FIRST_WEIGHT * (_LAST_WEIGHT / _FIRST_WEIGHT) ** done
+        weight = _FIRST_WEIGHT * (_LAST_WEIGHT / _FIRST_WEIGHT) ** (1 if keeps_signs else done)
         optimizer.step(error + weight * shortfall, done)
-    _close_the_gap(lessons.probe, bounds, weights, units, deviations)
+        for values, sign in zip(held, signs, strict=True):
+            values.masked_fill_(values * sign <= 0, 0)
+    _close_the_gap(probe, bounds, weights, units, deviations)
+
+
+def _error(model: nn.Module, lessons: Lessons, chosen: Tensor) -> Tensor:
+    """The mean squared distance from the original's outputs, over their variance."""
+    outputs = lessons.to_columns(lessons.call(model, chosen), len(chosen))
+    return lessons.errors(outputs, chosen).square().mean()
 
 
 def _close_the_gap(
