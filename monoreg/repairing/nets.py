@@ -16,15 +16,17 @@ from monoreg.repairing.optimizing import AdamInUnits, weights_and_units
 from monoreg.repairing.teaching import BATCH_SIZE, Lessons
 
 # scripts/studies/repair_nets.py chose these on validation rows.
-_STEPS = 800
+_STEPS = 800  # in each round
 _LEARNING_RATE = 0.03  # As a share of each weight's unit.
-# The penalty starts too light to disturb the fit, and ends heavy enough to close the bounds.
-_FIRST_WEIGHT, _LAST_WEIGHT = 1e-4, 1e-1
+# The penalty's first and last weight in each round. It starts too light to disturb the fit. One
+# round closes the bounds of a net with two hidden layers, and a deeper one may need the others.
+_PENALTY_WEIGHTS = ((1e-4, 1e-1), (1e-1, 3.0), (3.0, 100.0))
+_WEIGHT_ONCE_CLOSED = 1e-1
 _CLOSING_STEPS = 40
 _OVERSHOOT = 2.0  # A step of exactly the gap would only ever approach the bound.
-# Shortfalls, in standard deviations of the output. Steps for less are lost in float32, and more
-# means that training has failed, where a long step could only do harm.
-_SMALLEST_GAP, _NEAR_ENOUGH = 1e-5, 1.0
+# Shortfalls, in standard deviations of the output. Steps for less than the smallest are lost in
+# float32. From more than is near enough, the closing steps are so long that they do harm.
+_SMALLEST_GAP, _NEAR_ENOUGH = 1e-5, 5e-3
 # Zeroing is made up for if it doubles the error on this many rows, and adds over a thousandth.
 _CHECKED_ROWS, _NEGLIGIBLE_ERROR = 512, 1e-3
 
@@ -35,74 +37,78 @@ def train_until_bounded(model: nn.Module, lessons: Lessons, zero_paths: Callable
     Args:
         zero_paths: Zeroes weights of `model` until the bounds hold.
     """
-    _train(model, lessons, keeps_signs=False)
-    checked = lessons.pick(_CHECKED_ROWS)
-    with torch.no_grad():
-        before = _error(model, lessons, checked)
-    zero_paths()
-    with torch.no_grad():
-        after = _error(model, lessons, checked)
-    if after - before > max(before.item(), _NEGLIGIBLE_ERROR):
-        _train(model, lessons, keeps_signs=True)
-
-
-def _train(model: nn.Module, lessons: Lessons, keeps_signs: bool) -> None:
-    """With `keeps_signs`, no weight but a bias crosses or leaves 0, so closed paths stay closed."""
-    probe = lessons.probe
-    bounds = SlopeBounds(probe)
-    keeps_graph = bounds.follows_updates()
-    weights, units = weights_and_units(model, lessons)
-    if not weights:
+    training = _Training(model, lessons)
+    if not training.weights:
         return
-    biases = {id(each) for name, each in model.named_parameters() if name.endswith("bias")}
-    held = [each.detach() for each in weights if keeps_signs and id(each) not in biases]
-    signs = [each.sign() for each in held]
-    deviations = _deviations_of_claims(lessons)
-    optimizer = AdamInUnits(weights, [_LEARNING_RATE * unit for unit in units])
-    for done, chosen in lessons.batches(_STEPS, "Repairing the weights"):
-        if not keeps_graph:
-            bounds = SlopeBounds(probe, seal=bool(bounds.graph.sealed))
-        error = _error(model, lessons, chosen)
-        shortfall = (-bounds.lowest() / deviations).relu().sum().to(error)
-        weight = _FIRST_WEIGHT * (_LAST_WEIGHT / _FIRST_WEIGHT) ** (1 if keeps_signs else done)
-        optimizer.step(error + weight * shortfall, done)
-        for values, sign in zip(held, signs, strict=True):
-            values.masked_fill_(values * sign <= 0, 0)
-    _close_the_gap(probe, bounds, weights, units, deviations)
+    for first, last in _PENALTY_WEIGHTS:
+        training.run(first, last)
+        if training.shortfall() < _NEAR_ENOUGH:
+            break
+    checked = lessons.pick(_CHECKED_ROWS)
+    before = training.error(checked).item()
+    training.close_the_gap()
+    zero_paths()
+    if training.error(checked).item() - before > max(before, _NEGLIGIBLE_ERROR):
+        training.run(_WEIGHT_ONCE_CLOSED, _WEIGHT_ONCE_CLOSED, keeps_signs=True)
+        training.close_the_gap()
 
 
-def _error(model: nn.Module, lessons: Lessons, chosen: Tensor) -> Tensor:
-    """The mean squared distance from the original's outputs, over their variance."""
-    outputs = lessons.to_columns(lessons.call(model, chosen), len(chosen))
-    return lessons.errors(outputs, chosen).square().mean()
+class _Training:
+    """A model that is taught its lessons under the bound penalty."""
 
+    def __init__(self, model: nn.Module, lessons: Lessons) -> None:
+        self.model, self.lessons = model, lessons
+        self.bounds = SlopeBounds(lessons.probe)
+        self.keeps_graph = self.bounds.follows_updates()
+        self.weights, self.units = weights_and_units(model, lessons)
+        self.deviations = _deviations_of_claims(lessons)
 
-def _close_the_gap(
-    probe: Probe,
-    bounds: SlopeBounds,
-    weights: list[Tensor],
-    units: list[Tensor],
-    deviations: Tensor,
-) -> None:
-    """Training leaves the bounds just short of 0. This takes the smallest steps that pass it.
+    def run(self, first_weight: float, last_weight: float, keeps_signs: bool = False) -> None:
+        """One round. With `keeps_signs`, only a bias may cross or leave 0, so paths stay closed."""
+        biases = {id(each) for name, each in self.model.named_parameters() if name.endswith("bias")}
+        held = [each.detach() for each in self.weights if keeps_signs and id(each) not in biases]
+        signs = [each.sign() for each in held]
+        optimizer = AdamInUnits(self.weights, [_LEARNING_RATE * unit for unit in self.units])
+        for done, chosen in self.lessons.batches(_STEPS, "Repairing the weights"):
+            error, shortfall = self.error(chosen), self.shortfall(exact=False)
+            weight = first_weight * (last_weight / first_weight) ** done
+            optimizer.step(error + weight * shortfall.to(error), done)
+            for values, sign in zip(held, signs, strict=True):
+                values.masked_fill_(values * sign <= 0, 0)
 
-    Zeroing weights cannot do so gently where a falling path is made up for by a rising one.
-    """
-    for _ in range(_CLOSING_STEPS):
-        bounds = SlopeBounds(probe, seal=bool(bounds.graph.sealed))
-        shortfall = (-bounds.lowest(exact=True) / deviations).relu().sum()
-        if not (0 < shortfall < _NEAR_ENOUGH and shortfall.requires_grad):
-            return
-        gradients = torch.autograd.grad(shortfall, weights, materialize_grads=True)
-        in_units = [g.to_dense() * unit for g, unit in zip(gradients, units, strict=True)]
-        steepness = sum(each.square().sum().item() for each in in_units)
-        if not steepness:
-            return
-        length = _OVERSHOOT * max(shortfall.item(), _SMALLEST_GAP) / steepness
-        for weight, gradient, unit in zip(weights, in_units, units, strict=True):
-            values = weight.detach()
-            moved = values - length * gradient * unit
-            values.copy_(moved.where(moved * values > 0, 0))  # A path closes where it crosses 0.
+    def error(self, chosen: Tensor) -> Tensor:
+        """The mean squared distance from the original's outputs, over their variance."""
+        lessons = self.lessons
+        outputs = lessons.to_columns(lessons.call(self.model, chosen), len(chosen))
+        return lessons.errors(outputs, chosen).square().mean()
+
+    def shortfall(self, exact: bool = True) -> Tensor:
+        """How far the bounds are below 0 in all, in standard deviations of the outputs."""
+        if exact or not self.keeps_graph:
+            self.bounds = SlopeBounds(self.lessons.probe, seal=bool(self.bounds.graph.sealed))
+        return (-self.bounds.lowest(exact) / self.deviations).relu().sum()
+
+    def close_the_gap(self) -> None:
+        """Training leaves the bounds just short of 0. This takes the smallest steps that pass it.
+
+        Zeroing weights cannot do so gently where a falling path is made up for by a rising one.
+        """
+        for _ in range(_CLOSING_STEPS):
+            shortfall = self.shortfall()
+            if not (0 < shortfall < _NEAR_ENOUGH and shortfall.requires_grad):
+                return
+            gradients = torch.autograd.grad(shortfall, self.weights, materialize_grads=True)
+            in_units = [g.to_dense() * unit for g, unit in zip(gradients, self.units, strict=True)]
+            steepness = sum(each.square().sum().item() for each in in_units)
+            if not steepness:
+                return
+            length = _OVERSHOOT * max(shortfall.item(), _SMALLEST_GAP) / steepness
+            for weight, gradient, unit in zip(self.weights, in_units, self.units, strict=True):
+                values = weight.detach()
+                moved = values - length * gradient * unit
+                values.copy_(
+                    moved.where(moved * values > 0, 0)
+                )  # A path closes where it crosses 0.
 
 
 @torch.no_grad()

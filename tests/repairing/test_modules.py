@@ -212,3 +212,30 @@ def test_what_cannot_be_repaired_is_named():
         repair(untraceable(), RISES, BOX, data=x, method="weights")
     with pytest.raises(InputError, match="Unknown method"):
         repair(dipping(), RISES, BOX, data=x, method="leaves")
+
+
+@pytest.mark.slow
+def test_a_deep_residual_net_keeps_its_class_and_moves_little(monkeypatch):
+    monkeypatch.setattr(nets, "_STEPS", 400)
+
+    def forward(model, x):
+        hidden = model.first(x)
+        for block in model.blocks:
+            hidden = hidden + block(hidden)
+        return model.last(hidden.relu())
+
+    def block():
+        return nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 32))
+
+    blocks = nn.ModuleList([block(), block(), block()])
+    net = Custom(forward, first=nn.Linear(4, 32), blocks=blocks, last=nn.Linear(32, 1))
+    x = torch.rand(1000, 4)
+    y = (2 * x[:, :1] - 0.1).square() - x[:, 1:2] + (6 * x[:, 2:3]).sin() / 2
+    optimizer = torch.optim.Adam(net.parameters(), 0.005)
+    for _ in range(200):
+        optimizer.zero_grad()
+        nn.functional.mse_loss(net(x), y).backward()
+        optimizer.step()
+    result = repair(net, Constraints(increasing=[0], decreasing=[1]), BOX, data=x, budget=1)
+    assert (result.method, result.audit.status) == ("weights", "proved")
+    assert result.change < 0.1
