@@ -61,6 +61,7 @@ nav:
           - guides/additive.md
           - guides/derived.md
           - guides/files.md
+          - guides/large-tables.md
           - guides/validation.md
           - guides/credit.md
           - guides/claims.md

@@ -23,6 +23,8 @@ def as_frame(x: Any) -> pd.DataFrame:
         return x
     if hasattr(x, "to_pandas"):
         return as_frame(x.to_pandas())
+    if hasattr(x, "collect"):
+        raise InputError(f"The table is a {type(x).__name__}. Give its rows, from collect().")
     if isinstance(x, list | tuple):
         x = np.array(x, dtype=object)  # else one text cell would turn every number into text
     array = check_array(x, dtype=None, ensure_all_finite=False)

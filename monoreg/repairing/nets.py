@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from monoreg.penalties.bound import SlopeBounds
-from monoreg.probing.probe import Probe
 from monoreg.repairing.optimizing import AdamInUnits, weights_and_units
 from monoreg.repairing.teaching import BATCH_SIZE, Lessons
 

@@ -9,6 +9,7 @@ import torch
 from torch import distributed
 
 T = TypeVar("T")
+_GROUPS_JOINED = "monoreg/groups_joined"  # a counter in torchrun's store
 
 
 def rank() -> int:
@@ -46,11 +47,20 @@ def joined() -> Iterator[None]:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
     # NCCL takes neither CPU tensors nor two ranks on one GPU; Gloo takes both.
     nccl = distributed.is_nccl_available() and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) <= gpus
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo")
+    _join("cpu:gloo,cuda:nccl" if nccl else "gloo")
     try:
         yield
     finally:
         distributed.destroy_process_group()
+
+
+def _join(backend: str) -> None:
+    """Join under new keys, since torchrun's store keeps the addresses of ranks that have died."""
+    store, own_rank, size = next(distributed.rendezvous("env://"))
+    keys = distributed.PrefixStore(f"monoreg/{store.add(_GROUPS_JOINED, 0)}", store)
+    distributed.init_process_group(backend, store=keys, rank=own_rank, world_size=size)
+    if own_rank == 0:  # Gloo has connected all ranks by now, so each has read the count.
+        store.add(_GROUPS_JOINED, 1)
 
 
 def _joined() -> bool:

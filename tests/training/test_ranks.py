@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -55,7 +56,47 @@ def test_the_backend_and_the_gpu_suit_the_host(monkeypatch, gpus, calls):
     monkeypatch.setattr(torch.cuda, "set_device", seen.append)
     monkeypatch.setattr(torch.distributed, "is_torchelastic_launched", lambda: True)
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: True)
-    monkeypatch.setattr(torch.distributed, "init_process_group", seen.append)
+    monkeypatch.setattr(ranks, "_join", seen.append)
     monkeypatch.setattr(torch.distributed, "destroy_process_group", lambda: None)
     with ranks.joined():
         assert seen == calls
+
+
+KILLED_ONCE = """
+import os, signal, sys
+from pathlib import Path
+from monoreg.cli.main import main
+from monoreg.training.state import TrainingState
+
+advance = TrainingState.advance
+
+def advance_or_die(state, loss):
+    if os.environ["RANK"] == "1":
+        with open("steps.txt", "a") as steps:
+            print(state.step, file=steps)
+        if state.step == 50 and not Path("died").exists():
+            Path("died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+    advance(state, loss)
+
+TrainingState.advance = advance_or_die
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+@pytest.mark.slow
+def test_ranks_stream_a_folder_and_a_killed_one_costs_the_steps_since_the_checkpoint(tmp_path):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"km": random.random(4000), "part": np.arange(4000) // 1000})
+    rows["fare"] = 5 * rows["km"] + rows["part"] + random.normal(0, 0.1, 4000)
+    rows.to_parquet(tmp_path / "rows", partition_cols=["part"])
+    (tmp_path / "killed_once.py").write_text(KILLED_ONCE)
+    data = ["data=table", "data.path=rows", "data.target=fare", "data.sample_rows=400"]
+    steps = ["trainer.max_steps=200", "trainer.validate_every=20", "trainer.checkpoint_seconds=0"]
+    words = [*data, "data.increasing=[km]", *steps, "logger=none", "~experiment.review"]
+    torchrun("--max-restarts=1", "killed_once.py", "train", *words, cwd=tmp_path)
+    taken = list(map(int, (tmp_path / "steps.txt").read_text().split()))
+    assert [step for step in taken if step] == [*range(1, 51), *range(40, 200)]
+    (result,) = pd.read_csv(tmp_path / "outputs/results.csv").itertuples()
+    assert result.status == "proved"
+    assert result.test < 0.13  # The noise is 0.1, and each rank has seen only some of the parts.
