@@ -15,6 +15,7 @@ from torch import nn
 
 from monoreg.checks.findings import Cause, Examination, Finding, Obstacle, hardest_method
 from monoreg.checks.modules.auditing import examine_module
+from monoreg.checks.search.counterexample import Counterexample
 from monoreg.checks.tables.domains.pieces import PiecewiseFeatures
 from monoreg.checks.tables.domains.table_domain import apart_codes
 from monoreg.checks.tables.provers.base import DirectionTask, PartProver
@@ -24,7 +25,8 @@ from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
 
 ChosenPieces = dict[int, np.ndarray]  # For each column, the numbers of some of its pieces.
-_START_ROWS = 256
+_START_ROWS = 4096  # A penalised net falls near few rows, so the search needs many to start from.
+_MOST_SUSPECTS = 8
 
 
 class NetworkProver(PartProver):
@@ -38,6 +40,8 @@ class NetworkProver(PartProver):
         self._moving: dict[int, dict[int, int] | None] = {}
         # What is known on the whole box, for each output, feature and direction.
         self._findings: dict[tuple[int, int, int], Finding] = {}
+        # For each feature, the points at which the network was seen to go the wrong way along it.
+        self._suspects: dict[int, list[Counterexample]] = defaultdict(list)
 
     def prepare(self, requests: Sequence[tuple[np.ndarray, DirectionTask]]) -> None:
         """One audit of the module settles all the requests about single outputs, if it proves."""
@@ -55,6 +59,7 @@ class NetworkProver(PartProver):
         for finding in examination.findings:
             assert isinstance(finding.claim, Claim)
             claim = finding.claim
+            self._suspects[box.index(claim.feature)] += finding.counterexamples[:_MOST_SUSPECTS]
             # A counterexample to one claim ends the work on the others.
             if finding.status == "proved" or examination.status == "unknown":
                 key = int(claim.output or 0), box.index(claim.feature), claim.direction
@@ -70,6 +75,9 @@ class NetworkProver(PartProver):
         if task.refutes(rows, self.domain.grid(task.position, 32)) or signs is None:
             text = "a feature of the network goes both up and down as the column rises"
             return [Obstacle(Cause.MIXED_SIGNS, text, per_feature=True)]
+        suspects = [each for feature in signs for each in self._suspects[feature]]
+        if any(self._offer(each, self._box.whole(task.position), task) for each in suspects):
+            return [Obstacle(Cause.HIDDEN_FALL, "the network goes the wrong way", per_feature=True)]
         if findings is not None or not signs:
             return obstacles
         return self._prove_by_splitting(weights, signs, task)
@@ -193,15 +201,20 @@ class NetworkProver(PartProver):
         self, pieces: ChosenPieces, examination: Examination, task: DirectionTask
     ) -> list[ChosenPieces]:
         """Tries the rows nearest to a counterexample. If they hold, two halves of `pieces`."""
-        found, position = examination.counterexamples[0], task.position
-        before, misses = self._box.nearest(found.before, pieces)
-        after, _ = self._box.nearest(found.after, pieces)
-        codes = np.union1d([before[position], after[position]], self.domain.grid(position, 64))
-        divisible = [k for k in pieces if k != position and len(pieces[k]) > 1]
-        if task.refutes(before[None], codes) or not divisible:
+        found = examination.counterexamples[0]
+        divisible = [k for k in pieces if k != task.position and len(pieces[k]) > 1]
+        if self._offer(found, pieces, task) or not divisible:
             return []
+        _, misses = self._box.nearest(found.before, pieces)
         column = max(divisible, key=misses.__getitem__)
         return [{**pieces, column: half} for half in np.array_split(pieces[column], 2)]
+
+    def _offer(self, found: Counterexample, pieces: ChosenPieces, task: DirectionTask) -> bool:
+        """Whether the model goes the wrong way on the rows that are nearest to these features."""
+        before, after = (self._box.nearest(each, pieces)[0] for each in (found.before, found.after))
+        position = task.position
+        codes = np.union1d([before[position], after[position]], self.domain.grid(position, 64))
+        return task.refutes(before[None], codes)
 
 
 def _constraints(signs: dict[int, int]) -> Constraints:
@@ -217,6 +230,8 @@ class _FeatureBox:
 
     def __init__(self, piecewise: PiecewiseFeatures, seen: np.ndarray) -> None:
         self.domain, self.seen = piecewise.domain, seen
+        encoding = piecewise.features.encoding
+        self.names = None if encoding is None else encoding.domain.names
         self.indices: dict[int, list[int]] = defaultdict(list)
         for index in range(len(piecewise.features)):
             if (position := piecewise.source(index)) is not None:
@@ -246,7 +261,7 @@ class _FeatureBox:
         for position, chosen in pieces.items():
             values, which = self.values[position][chosen], self.indices[position]
             low[which], high[which] = values.min((0, 1)), values.max((0, 1))
-        return Domain(low, high)
+        return Domain(low, high, names=self.names)
 
     def nearest(
         self, point: np.ndarray, pieces: ChosenPieces
