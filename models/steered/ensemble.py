@@ -15,6 +15,7 @@ from monoreg.models.fitting.paths import FirstLayer
 from monoreg.models.fitting.rare_events import effective_sample_fraction, has_rare_events
 from monoreg.models.steered.features import FeatureLayout, layout_for
 from monoreg.models.steered.network import MemberNetworks
+from monoreg.models.steered.ridge import shrink_towards_ridge
 from monoreg.models.steered.settings import DEFAULT_TRAINER, SETTINGS, ensemble_size
 from monoreg.models.steered.training import CHUNK_ROWS, out_of_fold_outputs, train_members
 from monoreg.spec.constraints import Constraints
@@ -33,6 +34,7 @@ class SteeredEnsemble(Assembled, Learner):
     `constraints` for all weights and inputs. Numbers enter as ramps between quantiles, and levels
     as indicators. As an estimator's `model`, each member holds out its own fold of the rows. The
     folds decide when training stops, and scale down the columns and layers that only fit noise.
+    On a small table they also decide how far each member is shrunk towards a ridge regression.
 
     Args:
         data: Training rows, which place the ramps.
@@ -110,6 +112,9 @@ class SteeredEnsemble(Assembled, Learner):
                 model = cls(context.constraints, context.domain, **options).cpu()
         dropout, shrinkage = model.architecture["dropout"], model.architecture["shrinkage"]
         best_step, folds = train_members(model.networks, context, sample, dropout, shrinkage)
+        if folds.held_out is not None and _takes_ridge(context, layout, model.networks):
+            with torch.device("cpu"):
+                shrink_towards_ridge(model.networks, folds, context.objective)
 
         training_folds, validation_folds = folds.fold.tensor_split([len(context.train.y)])
         of_validation = of_training = None
@@ -158,6 +163,18 @@ class SteeredEnsemble(Assembled, Learner):
 
 def _terms(constraints: Constraints, domain: Domain) -> list[Term]:
     return terms_for(constraints, domain, keeps=("convex", "concave"), model="SteeredEnsemble")
+
+
+def _takes_ridge(context: FitContext, layout: FeatureLayout, networks: MemberNetworks) -> bool:
+    """It needs one output, a loss with a curvature, and all the rows of a small table."""
+    objective, features = context.objective, networks.features.width
+    if objective.width > 1 or objective.quantiles or context.more_rows:
+        return False
+    return (
+        layout["rows"] <= SETTINGS.most_effective_rows_for_ridge
+        and 0 < features <= SETTINGS.most_features_for_ridge
+        and features * context.training_rows <= SETTINGS.most_cells_for_ridge
+    )
 
 
 def _placement_sample(context: FitContext) -> Tensor:

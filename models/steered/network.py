@@ -137,6 +137,21 @@ class MemberNetworks(nn.Module):
         ):
             weight.mul_(factor)
 
+    @torch.no_grad()
+    def mix_in(self, share: float, intercepts: Tensor, weights: Tensor) -> None:
+        """Give `share` of each member's one output to a linear model of the features.
+
+        Args:
+            intercepts, weights: (members, 1) and (members, features). No constrained weight may
+                be negative.
+        """
+        ones, kept = torch.ones(self.features.width), torch.tensor(1 - share)
+        self.absorb(Factors(ones, kept * ones, ones[0], ones[0], kept))
+        free = self.features.free_width
+        self.free_linear.add_(weights[:, None, :free], alpha=share)
+        self.constrained_linear.abs_().add_(weights[:, None, free:], alpha=share)
+        self.steering.bias[:, -1].add_(intercepts, alpha=share)
+
     def _steer(
         self, first_sums: Tensor, factors: Factors | None = None, dropout: Tensor | None = None
     ) -> Tensor:

@@ -99,6 +99,15 @@ class Settings:
     most_ramp_gain: float = 3.0
     most_ramp_gain_if_log: float = 6.0
 
+    # The ridge regression that the members are shrunk towards. Above these sizes it gets a share
+    # near 0, or its normal equations take seconds.
+    most_effective_rows_for_ridge: int = 5000
+    most_cells_for_ridge: int = 20_000_000  # rows times features
+    most_features_for_ridge: int = 1000
+    # How much too good the networks look on their folds, in units of log likelihood.
+    optimism_per_input: float = 0.25
+    most_optimism: float = 10.0
+
 
 SETTINGS = Settings()
 
