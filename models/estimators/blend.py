@@ -15,6 +15,7 @@ from monoreg.errors import InputError
 from monoreg.frontends.own import describe_predictor
 from monoreg.ir.features import Features
 from monoreg.ir.terms import Sum, Term
+from monoreg.models.additive.model import AdditiveModel
 from monoreg.models.fitting.dispatch import ModelFactory, learn
 from monoreg.models.fitting.learner import EncodedRows, FitContext, FitResult, Learner, Predictor
 from monoreg.models.fitting.objectives import Objective
@@ -24,7 +25,7 @@ from monoreg.models.steered.ensemble import SteeredEnsemble
 from monoreg.models.trees.boosted import BoostedTrees
 
 _CANDIDATES = 256  # random weights, each also tried in every rotation of the members
-_PRIOR = 4.0  # Dirichlet's concentration: few rows leave the weights near equal.
+_PAIRS = 10  # of the additive member, as in its comparison with other additive models
 _MOST_ROWS = 50_000  # More validation rows would only add time.
 _TREES_KEEP = ("squared", "poisson", "gamma", "tweedie", "logistic", "ordinal")
 
@@ -32,9 +33,9 @@ _TREES_KEEP = ("squared", "poisson", "gamma", "tweedie", "logistic", "ordinal")
 class Blend(Combination, Learner):
     """An estimator's `model` that fits several `members`, and averages them on the link's scale.
 
-    By default they are `SteeredEnsemble` and monotone LightGBM. Where LightGBM is not installed or
-    cannot keep the constraints under the loss, `AutoLatticeNetwork` takes its place. The audit
-    proves the blend by proving each member.
+    By default they are `SteeredEnsemble`, monotone LightGBM and `AdditiveModel`. Where LightGBM is
+    not installed or cannot keep the constraints under the loss, `AutoLatticeNetwork` takes its
+    place. The audit proves the blend by proving each member.
 
     Args:
         members: To an estimator, give anything that it takes as `model`. Once fitted, the models.
@@ -44,7 +45,7 @@ class Blend(Combination, Learner):
     >>> x = np.random.default_rng(0).random((200, 2))
     >>> model = MonotoneRegressor(increasing=[0], model=Blend).fit(x, x[:, 0] * x[:, 1])
     >>> len(model.network_.members), round(sum(model.network_.weights), 6)
-    (2, 1.0)
+    (3, 1.0)
     """
 
     multi_output = True
@@ -108,16 +109,15 @@ def blend_weights(outputs: Tensor, validation: EncodedRows, objective: Objective
     dispersion = (gradient.square() * spread * weight[:, None]).sum() / (curvature * spread).sum()
     if not dispersion > 0:
         return [1 / count] * count
-    posterior = (_PRIOR - 1) * candidates.log().sum(1) - losses / dispersion
-    return (posterior.softmax(0) @ candidates).tolist()
+    return ((-losses / dispersion).softmax(0) @ candidates).tolist()
 
 
 def _default_members(context: FitContext) -> list[ModelFactory]:
-    if any(each.curvature for each in context.inputs):
-        return [SteeredEnsemble]  # Neither of the others can keep a curvature.
-    if context.objective.name in _TREES_KEEP and find_spec("lightgbm"):
-        return [SteeredEnsemble, partial(BoostedTrees, trials=6)]
-    return [SteeredEnsemble, AutoLatticeNetwork]
+    members: list[ModelFactory] = [SteeredEnsemble]
+    if not any(each.curvature for each in context.inputs):  # Trees and lattices cannot keep one.
+        has_trees = context.objective.name in _TREES_KEEP and find_spec("lightgbm")
+        members.append(partial(BoostedTrees, trials=6) if has_trees else AutoLatticeNetwork)
+    return [*members, partial(AdditiveModel, pairs=_PAIRS)]
 
 
 def _checked(weights: Sequence[float], members: int) -> list[float]:

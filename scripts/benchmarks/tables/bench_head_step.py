@@ -16,7 +16,8 @@ import numpy as np
 
 # Rows, columns, constrained columns and the batch size that a table of that size gets.
 TABLES = {"small": (4000, 13, 4, 128), "wide": (20_000, 90, 4, 512)}
-STEPS_PER_ROUND = 30
+# In its first 100 steps, a fit also watches each operation for random numbers.
+STEPS_PER_ROUND = 110
 
 
 def seconds_per_step(model: str, table: str) -> float:

@@ -97,7 +97,7 @@ def load_config(name: str) -> Problem:
 
 
 class Stored(Learner):
-    """Fits `model` once, so that Blend reuses the fits of its members."""
+    """Fits `model` once, so that Blend reuses the fits of two of its members."""
 
     level_codes = True
 
@@ -161,14 +161,15 @@ def measure(problem: Problem, method: str, seed: int, folder: Path) -> None:
     """Stores each test row's loss, and the CPU time of the fit."""
     default = partial(Stored, model=SteeredEnsemble, path=folder / "default.pickle")
     trees = partial(Stored, model=TREES, path=folder / "lightgbm.pickle")
+    additive = partial(AdditiveModel, pairs=PAIRS)
     model = {
         "default": default,
         "lightgbm": trees,
-        "blend": partial(Blend, members=[default, trees]),
+        "blend": partial(Blend, members=[default, trees, additive]),
         "unconstrained": TREES,
         "dln": AutoLatticeNetwork,
         "additive": AdditiveModel,
-        "additive_pairs": partial(AdditiveModel, pairs=PAIRS),
+        "additive_pairs": additive,
     }.get(method)
     if method == "unconstrained":
         problem = replace(problem, constraints={})
