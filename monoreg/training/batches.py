@@ -72,7 +72,10 @@ def to_device(value: Any, device: torch.device) -> Any:
 
 def take(data: RowSource, index: Tensor) -> Sequence[Any]:
     """The batch of the rows `index`. A `Dataset` is read as a `DataLoader` would read it."""
-    if not isinstance(data, Dataset) or type(data).__getitem__ is TensorDataset.__getitem__:
+    if isinstance(data, TensorDataset) and type(data).__getitem__ is TensorDataset.__getitem__:
+        # This takes half as long as indexing.
+        return tuple(part.index_select(0, index.to(part.device)) for part in data.tensors)
+    if not isinstance(data, Dataset):
         return data[index]
     rows = index.tolist()
     if read_together := getattr(data, "__getitems__", None):

@@ -56,7 +56,7 @@ class ShuffleBuffer:
                 buffer = _read_together(slices, rows)
                 order = _generator(seed, number, 3).permutation(rows)
                 for index in torch.from_numpy(order).split(own_size)[start:steps]:
-                    yield [part[index] for part in buffer], share
+                    yield [part.index_select(0, index) for part in buffer], share
                 del buffer  # before the next one is filled
             start = max(0, start - steps)
 

@@ -50,7 +50,9 @@ class TrainingState:
 
     def advance(self, loss: torch.Tensor) -> None:
         """Take one optimiser step down `loss`."""
-        self.optimizer.zero_grad()
+        for group in self.optimizer.param_groups:  # `zero_grad` takes 5% of a small model's step.
+            for weight in group["params"]:
+                weight.grad = None
         if self.scaler is None:
             loss.backward()
             self.optimizer.step()
