@@ -20,9 +20,9 @@ from monoreg.encoding.columns import (
     NumberEncoder,
 )
 from monoreg.encoding.derived import DerivedColumn, compute, fit_derived, rebuild_derived
-from monoreg.encoding.effects import cross_fitted, effective, standardised
+from monoreg.encoding.effects import cross_fitted, effective, unexplained
 from monoreg.encoding.expansion import Expansion, Input
-from monoreg.encoding.fitting import fit_category_encoder, fit_number_encoder
+from monoreg.encoding.fitting import fit_category_encoder, fit_number_encoder, has_effects
 from monoreg.encoding.hidden_ratios import warn_of_hidden_ratios
 from monoreg.encoding.roles import column_roles
 from monoreg.errors import InputError
@@ -72,12 +72,13 @@ class Encoding:
         frame = named(frame)
         refuse_over(frame.shape[1], MAX_COLUMNS, "columns")
         weight = np.ones(len(frame)) if weight is None else effective(weight)
-        target = standardised(target, weight)
+        roles = column_roles(list(frame.columns), **arguments)
+        learned = [learn_column(frame[name], role.hints, weight) for name, role in roles.items()]
+        columns, all_codes = [each[0] for each in learned], [each[1] for each in learned]
+        if any(map(has_effects, columns)):
+            target = unexplained(target, weight, columns, all_codes)
         encoders: list[ColumnEncoder] = []
-        all_codes = []
-        for name, role in column_roles(list(frame.columns), **arguments).items():
-            column, codes = learn_column(frame[name], role.hints, weight)
-            all_codes.append(codes)
+        for role, column, codes in zip(roles.values(), columns, all_codes, strict=True):
             if role.is_exposure:
                 encoders.append(ExposureEncoder(column))
             elif column.is_ordered:
@@ -252,7 +253,8 @@ class Encoding:
         """
         rows = self.expand_rows(codes)
         weight = np.ones(len(codes)) if weight is None else effective(weight)
-        target = standardised(target, weight)
+        if any(map(has_effects, self.schema)):
+            target = unexplained(target, weight, self.schema.columns, list(codes.T))
         for position, each in enumerate(self.inputs):
             if each.kind == "flag":
                 rows[:, position] = rows[:, position] > 0

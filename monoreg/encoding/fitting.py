@@ -61,10 +61,15 @@ def fit_number_encoder(
     )
 
 
+def has_effects(column: Column) -> bool:
+    """Whether the column has so many levels that each is also known by its mean target."""
+    return not column.is_ordered and len(column.levels) > _MOST_INDICATORS
+
+
 def fit_category_encoder(
     column: Column, codes: np.ndarray, target: np.ndarray, weight: np.ndarray, coded: bool
 ) -> CategoryEncoder:
-    """The encoder of unordered levels, given a standardised target and effective weights.
+    """The encoder of unordered levels, given what `unexplained` leaves and effective weights.
 
     If `coded`, the level's code is an input in place of the indicators.
     """
@@ -73,7 +78,7 @@ def fit_category_encoder(
     shares, effects = totals / totals.sum(), np.empty(0)
     if count == 2:
         shares = shares[:1]  # the second indicator would only repeat the first
-    elif count > _MOST_INDICATORS:
+    elif has_effects(column):
         shares = shares[:_MOST_INDICATORS]
         shares = shares[shares >= max(_LEAST_SHARE, _FEWEST_ROWS / totals.sum())]
         effects = level_effects(levels, target, weight, count)
