@@ -69,7 +69,8 @@ class ShuffleBuffer:
             slices += [(piece, slice(first, None, stride)) for first in range(stride)]
         for epoch in count():
             # Neighbouring slices go to different fillings, so each one spans the whole table.
-            generator, fillings = _generator(seed, epoch, 2), [[] for _ in range(per_epoch)]
+            generator = _generator(seed, epoch, 2)
+            fillings: list[_Slices] = [[] for _ in range(per_epoch)]
             for first in range(0, len(slices), per_epoch):
                 neighbours = slices[first : first + per_epoch]
                 for filling, each in zip(

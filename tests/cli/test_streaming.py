@@ -32,6 +32,7 @@ def frame():
     return x.assign(y=y).sort_values("y", ignore_index=True)
 
 
+@pytest.mark.slow
 def test_a_streamed_run_scores_all_its_test_rows_and_predicts_a_folder(
     monoreg_cli, frame, tmp_path
 ):

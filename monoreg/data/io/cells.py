@@ -57,6 +57,8 @@ def matches(cells: pd.Series | pa.Array, pattern: str) -> np.ndarray:
 def joined(cells: pd.Series) -> bytes:
     """The UTF-8 of the cells, one after the other. A search of it is very quick."""
     values = pa.array(cells)
+    if not len(values):
+        return b""
     # A slice shares its buffer with cells outside it, such as the header. This copies its own.
     own = pa.concat_arrays(values.chunks if isinstance(values, pa.ChunkedArray) else [values])
     return bytes(own.buffers()[2] or b"")

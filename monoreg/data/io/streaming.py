@@ -109,7 +109,7 @@ class RestOfFolder:
         for group in self.folder.row_groups:
             if count := np.count_nonzero(self.splits[group.rows] == _CODES[split]):
                 read = partial(self._read_split, group, _CODES[split], columns)
-                pieces.append(StoredRows(count, read))
+                pieces.append(StoredRows(int(count), read))
         return pieces
 
     def _read_split(

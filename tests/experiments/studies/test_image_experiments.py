@@ -18,7 +18,7 @@ from monoreg.data.datasets.pairs import Pairs
 from monoreg.data.datasets.scenes import Scenes
 from monoreg.errors import InputError
 from monoreg.experiments.running.job import Job, build
-from monoreg.experiments.studies import group_cnn
+from monoreg.experiments.studies import group_cnn, image_runs
 from monoreg.experiments.studies.group_cnn import GroupTask, _shifted_and_mirrored
 from monoreg.experiments.studies.vae import PairTask, _most_divergent
 from monoreg.models import ConvClassifier, ConvVAE, load
@@ -96,6 +96,7 @@ def test_models_are_attacked_on_the_trainers_device_and_leave_the_global_generat
 
 def test_the_restart_with_the_lowest_reconstruction_error_is_kept(run, monkeypatch):
     tasks, errors = [], iter([5, 3, 4, 1, 2, 2])
+    monkeypatch.setattr(image_runs, "warm_up", lambda _: None)  # It too would call `fit`.
     monkeypatch.setattr(
         Trainer, "fit", lambda _, task, *a, **k: tasks.append(task) or {"fit": next(errors)}
     )
