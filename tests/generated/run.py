@@ -46,7 +46,8 @@ def main():
             print(f"--- seed {seed}, {family}, {outcome.status}: {outcome}", flush=True)
     results = pd.DataFrame(records, columns=["family", "status", "seconds"])
     counts = pd.crosstab(results.family, results.status, margins=True, margins_name="all")
-    print(counts.assign(mean_cpu_seconds=results.groupby("family").seconds.mean().round(2)))
+    seconds = results.groupby("family").seconds.mean().round(2)
+    print(counts.assign(mean_cpu_seconds=seconds).to_string())
     return int(results.status.isin(FAULTS).any())
 
 
