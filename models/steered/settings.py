@@ -76,6 +76,9 @@ class Settings:
     steps_per_root_row: float = 16.0  # More rows bear more steps before the model fits noise.
     fewest_steps: int = 500  # The scales need about this many to settle.
     most_epochs: int = 400  # Only a table of a single batch reaches it.
+    # Under the usual rate and decay the weights remember a few hundred batches, so a longer fit
+    # would gain nothing from its rows and stop early. Beyond this many steps, both are lowered.
+    steps_at_full_rate: int = 3000
     rounds: int = 20  # Validations in a fit. Each costs a pass over the held-out rows.
     warm_up_steps: int = 20  # Muon's first updates have full size, whatever the gradient's.
 
@@ -151,10 +154,12 @@ def resolve_auto_settings(
     else:
         size = effective_fraction * rows * SETTINGS.batch_size / batch_size
         steps = max(round(SETTINGS.steps_per_root_row * math.sqrt(size)), SETTINGS.fewest_steps)
-        steps = min(steps, SETTINGS.most_epochs * steps_per_epoch)
+        steps = min(max(steps, steps_per_epoch), SETTINGS.most_epochs * steps_per_epoch)
     steps = max(steps, int(trainer.min_steps))
     steps = min(steps, trainer.max_steps or steps)
 
+    shortness = min(1.0, SETTINGS.steps_at_full_rate / steps)
+    lr, weight_decay = lr * math.sqrt(shortness), weight_decay * shortness
     epochs = math.ceil(steps / steps_per_epoch)
     return replace(
         trainer.resolve_auto(epochs=epochs, lr=lr, weight_decay=weight_decay),
