@@ -12,4 +12,4 @@ trainer:
   schedule: cosine
   average: 0.95
   min_steps: 0
-  patience: 6
+  patience: auto

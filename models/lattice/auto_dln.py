@@ -309,6 +309,7 @@ class AutoLatticeNetwork(Assembled, Learner):
 
 
 def _resolve_auto_settings(trainer: Trainer, context: FitContext) -> Trainer:
+    trainer = trainer.resolve_auto(patience=AutoLatticeNetwork.trainer.patience)
     if not has_rare_events(context):
         return trainer.resolve_auto(**_USUAL_SETTINGS)
     if trainer.validate_every is None and trainer.is_auto("batch_size"):

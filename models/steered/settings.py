@@ -12,7 +12,7 @@ DEFAULT_TRAINER = Trainer(
     weight_decay="auto",
     schedule="cosine",
     average=0.95,  # about the last 20 steps, which evens out the noise of the high rate
-    patience=6,  # of the 20 rounds, so training stops after 30% of its steps without a gain
+    patience="auto",
 )
 
 
@@ -76,10 +76,11 @@ class Settings:
     steps_per_root_row: float = 16.0  # More rows bear more steps before the model fits noise.
     fewest_steps: int = 500  # The scales need about this many to settle.
     most_epochs: int = 400  # Only a table of a single batch reaches it.
-    # Under the usual rate and decay the weights remember a few hundred batches, so a longer fit
-    # would gain nothing from its rows and stop early. Beyond this many steps, both are lowered.
-    steps_at_full_rate: int = 3000
     rounds: int = 20  # Validations in a fit. Each costs a pass over the held-out rows.
+    patience: int = 6  # of those rounds, so training stops after 30% of its steps without a gain
+    # So few epochs cannot overfit. The loss is flat while the rate is high, and the gain comes as
+    # it falls, so stopping early would lose that.
+    most_epochs_without_patience: int = 4
     warm_up_steps: int = 20  # Muon's first updates have full size, whatever the gradient's.
 
     # The folds. With few members, each still trains on seven eighths of the rows.
@@ -158,11 +159,10 @@ def resolve_auto_settings(
     steps = max(steps, int(trainer.min_steps))
     steps = min(steps, trainer.max_steps or steps)
 
-    shortness = min(1.0, SETTINGS.steps_at_full_rate / steps)
-    lr, weight_decay = lr * math.sqrt(shortness), weight_decay * shortness
     epochs = math.ceil(steps / steps_per_epoch)
+    patience = SETTINGS.patience if epochs > SETTINGS.most_epochs_without_patience else None
     return replace(
-        trainer.resolve_auto(epochs=epochs, lr=lr, weight_decay=weight_decay),
+        trainer.resolve_auto(epochs=epochs, lr=lr, weight_decay=weight_decay, patience=patience),
         max_steps=steps,
         validate_every=trainer.validate_every or math.ceil(steps / SETTINGS.rounds),
     )

@@ -24,7 +24,7 @@ from monoreg.training.tasks import Task
 from monoreg.training.threads import threads_for
 
 AUTO: Final = "auto"
-_MAY_BE_AUTO = ("epochs", "batch_size", "lr", "weight_decay")
+_MAY_BE_AUTO = ("epochs", "batch_size", "lr", "weight_decay", "patience")
 _SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda done: 1.0,
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
@@ -38,8 +38,8 @@ _LONGEST_STREAMED_ROUND = 2000
 class Trainer:
     """Trains on shuffled batches, and keeps the checkpoint that does best on validation data.
 
-    A value that is given is used. `epochs`, `batch_size`, `lr` and `weight_decay` may instead be
-    "auto", which leaves them to the model. If the model has no rule, "auto" is the default below.
+    A value that is given is used. `epochs`, `batch_size`, `lr`, `weight_decay` and `patience` may
+    instead be "auto", which leaves them to the model. If it has no rule, they get their defaults.
 
     Args:
         epochs: Passes over the data, within `min_steps` and `max_steps`.
@@ -76,7 +76,7 @@ class Trainer:
     min_steps: int = 0
     max_steps: int | None = None
     validate_every: int | None = None
-    patience: int | None = None
+    patience: int | Literal["auto"] | None = None
     violation_cost: float = 20.0
     checkpoint_seconds: float = 30.0
     device: str = "auto"
@@ -89,7 +89,7 @@ class Trainer:
             if not self.is_auto(name):
                 check_integer(f"trainer.{name}", getattr(self, name))
         for name in ("max_steps", "validate_every", "patience"):
-            if getattr(self, name) is not None:
+            if getattr(self, name) is not None and not self.is_auto(name):
                 check_integer(f"trainer.{name}", getattr(self, name))
         for name in ("lr", "weight_decay", "min_steps", "violation_cost", "checkpoint_seconds"):
             if not self.is_auto(name):
@@ -178,7 +178,7 @@ def _plan(trainer: Trainer, data: RowSource | ShuffleBuffer) -> Plan:
         steps=int(min(steps, trainer.max_steps or math.inf)),
         steps_per_round=trainer.validate_every or usual_round,
         schedule=_SCHEDULES[trainer.schedule],
-        patience=trainer.patience or math.inf,
+        patience=float(trainer.patience or math.inf),
         violation_cost=trainer.violation_cost,
         autocast=autocast_dtype(trainer.precision),
         checkpoint_seconds=trainer.checkpoint_seconds,

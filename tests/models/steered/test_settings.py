@@ -35,3 +35,11 @@ def test_more_rows_get_more_steps_and_rare_events_fewer():
     small, large, rare = TABLES[0], (200_000, 1.0, False), TABLES[2]
     assert resolved(small).max_steps < resolved(large).max_steps > resolved(rare).max_steps
     assert resolved(small).batch_size < resolved(large).batch_size
+
+
+def test_a_huge_table_is_seen_whole_and_is_not_stopped_early():
+    trainer = resolved((10**9, 1.0, False))
+    assert trainer.max_steps * trainer.batch_size >= 10**9
+    assert trainer.patience is None
+    assert resolved((10**9, 1.0, False), patience=3).patience == 3
+    assert resolved(TABLES[1]).patience > 0

@@ -10,7 +10,13 @@ from typing import Any
 from monoreg.experiments.storing.record import checksum
 
 # For these models, the values that stood where "auto" does today.
-_DEFAULT_MODELS_TRAINER = {"epochs": 400, "batch_size": 128, "lr": 0.02, "weight_decay": 0.2}
+_DEFAULT_MODELS_TRAINER = {
+    "epochs": 400,
+    "batch_size": 128,
+    "lr": 0.02,
+    "weight_decay": 0.2,
+    "patience": 6,
+}
 _NOW_AUTO: dict[str, tuple[str, dict[str, Any]]] = {
     "monoreg.models.SteeredEnsemble": ("trainer", _DEFAULT_MODELS_TRAINER),
     "monoreg.models.Blend": ("trainer", _DEFAULT_MODELS_TRAINER),
