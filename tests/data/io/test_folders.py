@@ -55,6 +55,14 @@ def test_subfolders_give_columns_and_their_codes_stay_text(tmp_path):
     assert read["year"].tolist() == frame["year"].tolist()
 
 
+def test_no_data_file_is_passed_over_for_its_name_or_for_a_link(tmp_path):
+    folder = folder_of(FRAME[:1000], tmp_path / "rows")
+    FRAME[1000:2000].to_parquet(folder / "licences.parquet")
+    (folder / "later").symlink_to(folder_of(FRAME[2000:], tmp_path / "elsewhere"))
+    (folder / "README.md").write_text("Loans")
+    assert sorted(read_rows(folder)["id"]) == list(range(ROWS))
+
+
 def test_files_may_store_a_column_as_integers_or_as_floats(tmp_path):
     pd.DataFrame({"debt": [1, 2]}).to_parquet(tmp_path / "a.parquet")
     pd.DataFrame({"debt": [2.5, None]}).to_parquet(tmp_path / "b.parquet")
@@ -68,6 +76,7 @@ def test_files_may_store_a_column_as_integers_or_as_floats(tmp_path):
         ("z.parquet", FRAME.drop(columns="town").to_parquet, "has the column 'town'"),
         ("z.parquet", FRAME.assign(income="high").to_parquet, "differ in a column's type"),
         ("z.parquet", lambda path: path.write_text("PAR1 cut"), "z.parquet is cut short"),
+        ("_delta_log", Path.mkdir, "rows that were deleted"),
     ],
 )
 def test_a_file_that_does_not_belong_is_named(tmp_path, name, write, message):

@@ -1,6 +1,7 @@
 """A folder of Parquet files as one table, as Spark, DuckDB, Polars and pandas write it."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from monoreg.data.io.formats.source import is_extra
 from monoreg.errors import InputError
 
 PARQUET = (".parquet", ".pq")
+_TABLE_LOGS = ("_delta_log", ".hoodie")  # of Delta Lake and Hudi
 _WHOLE_NUMBER = r"0|-?[1-9]\d{0,17}|__HIVE_DEFAULT_PARTITION__"  # The last is a missing cell.
 # Arrow would otherwise hold a row group's bytes, and many batches ahead.
 _LITTLE_MEMORY = {
@@ -90,13 +92,19 @@ class ParquetFolder:
 
 def _data_files(folder: Path) -> list[Path]:
     """Every file but those that writers leave beside the data, such as `_SUCCESS`."""
+    if logs := [name for name in _TABLE_LOGS if (folder / name).exists()]:
+        raise InputError(
+            f"{folder} has {logs[0]}, so its files may hold rows that were deleted or changed. "
+            "Export the table to a folder of plain Parquet files."
+        )
+    walked = os.walk(folder, onerror=_raise, followlinks=True)
     files = []
-    for path in sorted(folder.rglob("*")):
-        relative = path.relative_to(folder)
+    for path in sorted(Path(parent, name) for parent, _, names in walked for name in names):
+        relative, suffix = path.relative_to(folder), path.suffix.lower()
         is_hidden = any(part.startswith((".", "_")) and "=" not in part for part in relative.parts)
-        if path.is_dir() or is_hidden or is_extra(path.name):
+        if is_hidden or (is_extra(path.name) and suffix not in PARQUET):
             continue
-        if path.suffix.lower() not in (*PARQUET, ""):
+        if suffix not in (*PARQUET, ""):
             raise InputError(
                 f"{folder} is a folder, which must hold Parquet files alone, but it has "
                 f"{relative}. Move that out, or name one file that holds the whole table."
@@ -105,6 +113,11 @@ def _data_files(folder: Path) -> list[Path]:
     if not files:
         raise InputError(f"{folder} is a folder with no Parquet file in it. Check the path.")
     return files
+
+
+def _raise(error: OSError) -> None:
+    """`os.walk` by itself passes over a subfolder that it may not read."""
+    raise error
 
 
 def _common_schema(files: Sequence[Path]) -> pa.Schema:
