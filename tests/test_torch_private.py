@@ -80,11 +80,12 @@ def test_each_kind_of_transform_is_seen():
     x = torch.ones(1)
     function(x)
     torch.func.vmap(function)(x)
-    torch.jit.trace(function, x, check_trace=False)
+    if has_tracing := hasattr(torch.jit, "trace"):
+        torch.jit.trace(function, x, check_trace=False)
     for context in (forward_ad.dual_level(), FlopCounterMode(display=False)):
         with context:
             function(x)
-    assert seen == [False, True, True, True, True]
+    assert seen == [False] + [True] * (3 + has_tracing)
 
 
 def test_a_users_dispatch_mode_is_told_from_torchs_own():

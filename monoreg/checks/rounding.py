@@ -59,6 +59,8 @@ class Tolerance:
         if self._unit < _FLOAT32:
             is_coarser = given is None and self._hides_float32(probe, sample)
             self._precision = _FLOAT32 if is_coarser else _FLOAT64
+            if is_coarser:  # Its last place is then that of a model that returns float32.
+                self.overall = self.overall + _ULPS_OF_A_RESULT * _FLOAT32 * scores.abs().amax(0)
 
     def widest(self, inequality: Inequality) -> float:
         """The tolerance of the whole sample, which few rows exceed."""

@@ -53,6 +53,17 @@ def test_the_rounding_of_a_flat_row_is_no_violation(kind, link):
     assert audit(model, RISING, BOX, budget=0.1).status != "refuted"
 
 
+def test_float32_inside_a_model_gets_the_tolerance_of_float32():
+    def function(x):
+        return (3 * x[:, 1]).exp() + x[:, 0]
+
+    inside, plain = (
+        audit(kind(function), RISING, BOX, budget=0.05).tolerance
+        for kind in (as_float32_inside, as_module)
+    )
+    assert inside == pytest.approx(1.1 * plain, rel=0.1)
+
+
 @pytest.mark.parametrize("other", [1, 1e6, 1e10])
 def test_rounding_is_large_if_it_is_large_for_the_feature(other):
     model = as_module(lambda x: (x[:, 0] * 1.1 - x[:, 0] * 1.09) + other * x[:, 1])

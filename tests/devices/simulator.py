@@ -331,7 +331,7 @@ class _Generator(_CpuGenerator, metaclass=_AnyGenerator):
 
 def _patches(accelerator):
     """(owner, name, replacement) for the parts of torch that a function mode does not see."""
-    load, forward, backward = torch.load, Function.apply.__func__, BackwardCFunction.apply
+    load, forward, backward = torch.load, vars(Function)["apply"], BackwardCFunction.apply
 
     def load_onto_device(*args, map_location=None, **kwargs):
         loaded = load(*args, map_location="cpu", **kwargs)
@@ -339,7 +339,7 @@ def _patches(accelerator):
         return tree_map(lambda each: _mark(each, to_device), loaded)
 
     def forward_noting_the_device(cls, *args, **kwargs):
-        result = forward(cls, *args, **kwargs)
+        result = forward.__get__(None, cls)(*args, **kwargs)
         for each in tree_leaves(result):
             if is_on_device(each) and isinstance(each.grad_fn, BackwardCFunction):
                 each.grad_fn.on_simulated_device = True

@@ -211,8 +211,12 @@ class NewerTree:
 
     def __getstate__(self):
         nodes = self.tree.__getstate__()["nodes"]
-        fields = [*(nodes[name] for name in nodes.dtype.names), np.zeros(len(nodes))]
-        return {"nodes": np.rec.fromarrays(fields, names=[*nodes.dtype.names, "slope"])}
+        names = list(nodes.dtype.names)
+        newer = np.zeros(
+            len(nodes), [*((name, nodes.dtype[name]) for name in names), ("slope", "f8")]
+        )
+        newer[names] = nodes
+        return {"nodes": newer}
 
 
 def test_a_field_of_a_tree_that_is_not_known_is_named():

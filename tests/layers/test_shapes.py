@@ -151,6 +151,7 @@ def test_bad_shapes_are_named(build, message):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch has removed TorchScript")
 def test_a_valley_can_be_traced():
     layer, x = scramble(Calibrator([range(5)] * 2, valley=[1])).eval(), 4 * torch.rand(6, 2)
     torch.testing.assert_close(torch.jit.trace(layer, x, check_trace=False)(x), layer(x))

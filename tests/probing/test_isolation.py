@@ -37,6 +37,7 @@ def test_a_functional_call_keeps_both_sets_of_buffers():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="torch has removed TorchScript")
 def test_a_modules_own_way_of_changing_mode_is_used():
     class Switch(nn.Identity):
         def train(self, mode=True):

@@ -75,6 +75,8 @@ def test_boosted_trees_break_their_constraints_under_quantile_loss(model, status
     y = x[:, 0] + np.sin(9 * x[:, 0]) * x[:, 1] + random.normal(0, 0.3, 1000)
     key = "monotone_constraints" if isinstance(model, XGBRegressor) else "monotonic_cst"
     model.set_params(**{key: (1, 0, 0)}).fit(x, y)
+    if isinstance(model, XGBRegressor) and audit(model, RISING, data=x).status == "proved":
+        pytest.skip("this XGBoost keeps its constraints under the quantile loss")
     verdict = audit(model.predict, RISING, Domain.from_data(x), data=x, budget=3)
     assert verdict.status == status
     if status == "refuted":
