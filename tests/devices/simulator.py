@@ -364,6 +364,8 @@ def _patches(accelerator):
         yield backend, "default_generators", (torch.default_generator,)
         yield backend, "current_device", lambda: 0
         yield backend, "is_current_stream_capturing", lambda: False
+        # In a CUDA build of torch, the optimisers ask this.
+        yield torch.accelerator, "current_stream", lambda: mock.Mock(is_capturing=lambda: False)
     else:
         yield torch.backends.mps, "is_available", lambda: True
         yield backend, "manual_seed", lambda seed: None
