@@ -104,9 +104,7 @@ def blend_weights(outputs: Tensor, validation: EncodedRows, objective: Objective
     blended = (torch.tensordot(each, outputs, 1) for each in candidates)
     losses = torch.stack([objective(each, y.double()) @ weight.double() for each in blended])
     mean = outputs.mean(0)
-    gradient, curvature = objective.derivatives(mean, y.double())
-    spread = (outputs - mean).square().mean(0) * weight[:, None]
-    dispersion = (gradient.square() * spread * weight[:, None]).sum() / (curvature * spread).sum()
+    dispersion = objective.dispersion(mean, y.double(), weight, (outputs - mean).square().mean(0))
     if not dispersion > 0:
         return [1 / count] * count
     return ((-losses / dispersion).softmax(0) @ candidates).tolist()

@@ -102,6 +102,17 @@ class Objective:
         gradient, curvature = self._derivatives(output.squeeze(-1), y)
         return gradient.unsqueeze(-1), curvature.expand_as(gradient).unsqueeze(-1)
 
+    def dispersion(self, output: Tensor, y: Tensor, weight: Tensor, spread: Tensor) -> Tensor:
+        """What a weighted loss is divided by to read as a negative log likelihood.
+
+        Args:
+            spread: How far the models to choose from differ, as (rows, width) squares. A row
+                counts in proportion to it.
+        """
+        gradient, curvature = self.derivatives(output, y)
+        spread = spread * weight[:, None]
+        return (gradient.square() * spread * weight[:, None]).sum() / (curvature * spread).sum()
+
     def part(self, output: int, y: Tensor) -> tuple["Objective", Tensor, Tensor]:
         """One output's own objective, its scaled targets, and which rows bear on it."""
         return self, y, torch.ones_like(y, dtype=torch.bool)

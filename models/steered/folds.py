@@ -26,15 +26,15 @@ class Folds:
     def of(cls, context: FitContext, members: int) -> "Folds":
         """Validation rows that the user chose stay out. Others come last, each in some fold."""
         rows, groups, training_rows = context.train, context.groups, len(context.train.y)
+        generator = torch.Generator().manual_seed(context.seed)
         if context.validation is context.train:
             return cls(rows, torch.full((training_rows,), members, device="cpu"), None)
         if context.more_rows:
             # So many rows need no folds. The members share out the validation rows instead.
             each = min(len(context.validation.y) // members, SETTINGS.most_held_out_rows)
-            index = _shuffled(len(context.validation.y), context.seed)[: members * each]
-            held_out = EncodedRows(
-                *(part[index.view(members, each)] for part in context.validation)
-            )
+            order = torch.randperm(len(context.validation.y), generator=generator, device="cpu")
+            index = order[: members * each].view(members, each)
+            held_out = EncodedRows(*(part[index] for part in context.validation))
             no_fold = torch.full((training_rows,), members, device="cpu")
             return cls(rows, no_fold, held_out if held_out.weight.sum() > 0 else None)
         if not context.validation_given:
@@ -42,7 +42,6 @@ class Folds:
             if groups is not None and context.validation_groups is not None:
                 groups = torch.cat([groups, context.validation_groups])
 
-        generator = torch.Generator().manual_seed(context.seed)
         shuffled = torch.randperm(len(rows.y), generator=generator, device="cpu")
         folds = max(members, SETTINGS.fewest_folds)
         if groups is None:  # Dealt out in the order of their targets, so that the folds are alike.
@@ -57,7 +56,3 @@ class Folds:
         index = index[:, : SETTINGS.most_held_out_rows]
         held_out = EncodedRows(rows.x[index], rows.y[index], rows.weight[index] * (index >= 0))
         return cls(rows, fold, held_out if held_out.weight.sum() > 0 else None)
-
-
-def _shuffled(rows: int, seed: int) -> Tensor:
-    return torch.randperm(rows, generator=torch.Generator().manual_seed(seed), device="cpu")

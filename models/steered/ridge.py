@@ -78,7 +78,7 @@ class _Ridge:
         self.curvature = curvature[:, 0] * weight
         target = self.curvature * outputs - gradient[:, 0] * weight
 
-        def equations(rows: Tensor | slice) -> np.ndarray:
+        def equations(rows: Tensor) -> np.ndarray:
             sides = torch.cat([design[rows] * self.curvature[rows, None], target[rows, None]], 1)
             return (design[rows].T @ sides).numpy()
 
@@ -114,10 +114,8 @@ class _Ridge:
             variance = np.nanvar(variance[:, self.is_known], axis=0, ddof=1)
             averaged_away = float(self.curvature[self.is_known].numpy() @ variance) / 2
             losses -= (1 - shares) ** 2 * averaged_away * (1 - 1 / members)
-        gradient, curvature = self.objective.derivatives(mixed[_SHARES // 2], self.y)
-        spread = (fit.held_out_outputs - self.of_networks).square() * self.weight[:, None]
-        noise = (gradient.square() * spread * self.weight[:, None]).sum()
-        dispersion = noise / (curvature * spread).sum()
+        spread = (fit.held_out_outputs - self.of_networks).square()
+        dispersion = self.objective.dispersion(mixed[_SHARES // 2], self.y, self.weight, spread)
         # The networks' scales and checkpoint were chosen on these rows, which flatters them.
         optimism = min(SETTINGS.optimism_per_input * self.inputs, SETTINGS.most_optimism)
         posterior = (optimism * shares - losses / dispersion).softmax(0)

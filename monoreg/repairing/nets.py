@@ -105,9 +105,8 @@ class _Training:
             for weight, gradient, unit in zip(self.weights, in_units, self.units, strict=True):
                 values = weight.detach()
                 moved = values - length * gradient * unit
-                values.copy_(
-                    moved.where(moved * values > 0, 0)
-                )  # A path closes where it crosses 0.
+                # A path closes where it crosses 0.
+                values.copy_(moved.where(moved * values > 0, 0))
 
 
 @torch.no_grad()

@@ -56,8 +56,8 @@ class FileTable(Table):
         facts, file = [f"{rows:,} rows"], self.schema.file
         if self.rest:
             facts[0] = f"a sample of {rows:,} of the {self.rest.folder.count:,} rows"
-            facts.append(f"which stream as {self.count('train'):,} training rows")
-            facts[-1] += f" and {self.count('test'):,} test rows"
+            train, test = self.count("train"), self.count("test")
+            facts.append(f"which stream as {train:,} training rows and {test:,} test rows")
         if self.rows_left_out:
             facts.append(f"{self.rows_left_out:,} left out")
         if self.text_encoding:
@@ -97,7 +97,7 @@ def read_table(path: str | Path, target: str, **keys: Any) -> FileTable:
     shares = settings.split
     parts = split(frame, shares.validation, shares.test, shares.seed, stratify, group, time)
     periods = None
-    if time is not None:
+    if sample is not None and time is not None:
         periods = Periods(time, *(times_of(part[time]).min() for part in parts[1:]))
 
     # A time that is in `drop` orders the rows, and then goes. A group stays, and is no feature.
