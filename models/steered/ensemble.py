@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from monoreg.arguments import check_integer, check_number
+from monoreg.arguments import check_choice, check_integer, check_number
 from monoreg.constrained.encoding.terms import Term, guarantee_of, terms_for
 from monoreg.constrained.format_2 import fit_to_state, upgrade_ensemble_state
 from monoreg.constrained.head import replace_with_zeros
@@ -13,11 +13,14 @@ from monoreg.models.assembled import Assembled
 from monoreg.models.fitting.learner import FitContext, FitResult, Learner
 from monoreg.models.fitting.paths import FirstLayer
 from monoreg.models.fitting.rare_events import effective_sample_fraction, has_rare_events
+from monoreg.models.steered.effects.fitting import fit_effects
+from monoreg.models.steered.effects.lookup import EffectTable, RandomEffects
 from monoreg.models.steered.features import FeatureLayout, layout_for
-from monoreg.models.steered.network import MemberNetworks
+from monoreg.models.steered.fused import MemberOutputs
+from monoreg.models.steered.network import CHUNK_ROWS, MemberNetworks
 from monoreg.models.steered.ridge import shrink_towards_ridge
 from monoreg.models.steered.settings import DEFAULT_TRAINER, SETTINGS, ensemble_size
-from monoreg.models.steered.training import CHUNK_ROWS, out_of_fold_outputs, train_members
+from monoreg.models.steered.training import train_members
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
 from monoreg.spec.guarantee import Guarantee
@@ -35,6 +38,7 @@ class SteeredEnsemble(Assembled, Learner):
     as indicators. As an estimator's `model`, each member holds out its own fold of the rows. The
     folds decide when training stops, and scale down the columns and layers that only fit noise.
     On a small table they also decide how far each member is shrunk towards a ridge regression.
+    Last, exact values of the free inputs get random effects, where the folds show a clear gain.
 
     Args:
         data: Training rows, which place the ramps.
@@ -43,6 +47,8 @@ class SteeredEnsemble(Assembled, Learner):
         head: The units in each monotone layer.
         dropout: Of the first free layer, for a target that is all noise. It falls with the loss.
         shrinkage: A factor on the weight decay.
+        random_effects: Whether to fit them. The model then holds some values of the training rows,
+            each of which at least two rows share, and is not continuous at those values.
         layout: The sizes that were read from `data`. Only saved models need it.
 
     >>> from functools import partial
@@ -71,6 +77,7 @@ class SteeredEnsemble(Assembled, Learner):
         head: int = 24,
         dropout: float = 0.4,
         shrinkage: float = 1.0,
+        random_effects: bool = True,
         layout: FeatureLayout | None = None,
     ) -> None:
         terms = _terms(constraints, domain)
@@ -92,10 +99,12 @@ class SteeredEnsemble(Assembled, Learner):
             **sizes,
             dropout=check_number("dropout", dropout, zero=True, below=1),
             shrinkage=check_number("shrinkage", shrinkage, zero=True),
+            random_effects=check_choice("random_effects", random_effects, (True, False)),
             layout=layout,
         )
         with torch.device("cpu"):  # where the sample is, and NumPy places the ramps
             self.networks = MemberNetworks(terms, layout, **sizes)
+            self.effects = RandomEffects(sizes["outputs"])
             if sample is not None:
                 self.networks.features.place(sample)
         self.to(torch.get_default_device())
@@ -112,17 +121,21 @@ class SteeredEnsemble(Assembled, Learner):
                 model = cls(context.constraints, context.domain, **options).cpu()
         dropout, shrinkage = model.architecture["dropout"], model.architecture["shrinkage"]
         best_step, folds = train_members(model.networks, context, sample, dropout, shrinkage)
-        if folds.held_out is not None and _takes_ridge(context, layout, model.networks):
-            with torch.device("cpu"):
-                shrink_towards_ridge(model.networks, folds, context.objective)
+        with torch.device("cpu"):
+            members, tables = MemberOutputs(model.networks), []
+            if folds.held_out is not None and _takes_ridge(context, layout, model.networks):
+                shrink_towards_ridge(members, folds, context.objective)
+            if folds.held_out is not None and model.architecture["random_effects"]:
+                tables = fit_effects(members, folds, context)
+            model.effects.fill(tables)
 
-        training_folds, validation_folds = folds.fold.tensor_split([len(context.train.y)])
-        of_validation = of_training = None
-        if len(validation_folds):  # The validation rows were pooled with the rest.
-            x = context.validation.x
-            of_validation = out_of_fold_outputs(model.networks, x, validation_folds)
-        if context.objective.quantiles and folds.held_out is not None:
-            of_training = out_of_fold_outputs(model.networks, context.train.x, training_folds)
+            training_folds, validation_folds = folds.fold.tensor_split([len(context.train.y)])
+            of_validation = of_training = None
+            if len(validation_folds):  # The validation rows were pooled with the rest.
+                x = context.validation.x
+                of_validation = _out_of_fold_outputs(members, tables, x, validation_folds)
+            if context.objective.quantiles and folds.held_out is not None:
+                of_training = _out_of_fold_outputs(members, tables, context.train.x, training_folds)
         return FitResult(
             model.eval(),
             held_out_outputs=of_validation,
@@ -134,28 +147,45 @@ class SteeredEnsemble(Assembled, Learner):
         if not torch.compiler.is_compiling() and len(x) > CHUNK_ROWS:
             return torch.cat([self.forward(chunk) for chunk in x.split(CHUNK_ROWS)])
         networks = self.networks
-        return networks(networks.features(x.T).to(networks.free_linear.dtype)).mean(0).T
+        outputs = networks(networks.features(x.T).to(networks.free_linear.dtype)).mean(0)
+        return (outputs + self.effects(x.T) if self.effects.tables else outputs).T
 
     def first_layer(self) -> FirstLayer:
-        """The model cut at its first products, where `explain` updates one input at a time."""
-        networks = self.networks
+        """The model cut at its first products, where `explain` updates one input at a time.
+
+        The codes of the random effects count as further features, which pass through unchanged.
+        """
+        networks, effects = self.networks, self.effects
+        weight = networks.first_weights().flatten(0, 1).T
+
+        def features(x: Tensor) -> Tensor:
+            return torch.cat([networks.features(x.T), effects.codes(x.T)]).to(weight.dtype).T
+
+        def rest(sums: Tensor) -> Tensor:
+            units, codes = sums.T.tensor_split([weight.shape[1]])
+            return (
+                networks.after_first_weights(units).mean(0) + effects.from_codes(codes.long())
+            ).T
+
         return FirstLayer(
-            features=lambda x: networks.features(x.T).to(networks.free_linear.dtype).T,
-            source_input=networks.features.source_input(),
-            weight=networks.first_weights().flatten(0, 1).T,
-            rest=lambda sums: networks.after_first_weights(sums.T).mean(0).T,
+            features=features,
+            source_input=torch.cat([networks.features.source_input(), effects.inputs]),
+            weight=torch.block_diag(weight, torch.eye(len(effects.inputs)).to(weight)),
+            rest=rest,
         )
 
     def guarantee(self) -> Guarantee:
         """What the audit may rely on. No weight can break it, but a foreign state dict could."""
         features, head = self.networks.features, self.networks.head
         constrained = {term.column for term in head.basis.terms}
-        free = torch.cat([features.free.piece_column, features.indicator_input]).tolist()
+        free = torch.cat(
+            [features.free.piece_column, features.indicator_input, self.effects.inputs]
+        )
         is_sound = (
             head.basis is features.constrained
             and head.keeps_shapes()
-            and constrained.isdisjoint(free)
-            and all(weight.isfinite().all() for weight in self.parameters())
+            and constrained.isdisjoint(free.tolist())
+            and all(each.isfinite().all() for each in (*self.parameters(), self.effects.effects))
         )
         terms = head.basis.terms if is_sound else ()
         return guarantee_of([terms] * head.outputs, self.architecture["domain"])
@@ -175,6 +205,18 @@ def _takes_ridge(context: FitContext, layout: FeatureLayout, networks: MemberNet
         and 0 < features <= SETTINGS.most_features_for_ridge
         and features * context.training_rows <= SETTINGS.most_cells_for_ridge
     )
+
+
+def _out_of_fold_outputs(
+    members: MemberOutputs, tables: list[EffectTable], x: Tensor, fold: Tensor
+) -> Tensor:
+    """(rows, outputs), each row scored by the member that left it out, or NaN if none did."""
+    width = members.networks.head.outputs
+    outputs = torch.full((len(x), width), torch.nan)
+    for member in range(members.networks.members):
+        rows, effects = x[fold == member], RandomEffects(width).fill(tables, member)
+        outputs[fold == member] = members.of_all_rows(rows)[member] + effects(rows.T).T
+    return outputs
 
 
 def _placement_sample(context: FitContext) -> Tensor:
@@ -200,6 +242,9 @@ def _layout(context: FitContext, sample: Tensor) -> FeatureLayout:
 def _prepare_state(model: SteeredEnsemble, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """Before `load_state_dict`, upgrade a state of format 2 and make room for its wider head."""
     upgrade_ensemble_state(state, prefix)
+    if not any(key.startswith(prefix + "effects.") for key in state):
+        no_effects = RandomEffects(model.architecture["outputs"])
+        state.update(no_effects.state_dict(prefix=prefix + "effects."))
     networks = model.networks
     fit_to_state(networks.head, state.get(prefix + "networks.head.weight"))
     outputs = networks.head.steering_width

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from monoreg.models.steered.fused import kernels, serves
+
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Muon's quintic, which lifts small values quickly
 _ITERATIONS = 3  # Muon takes 5, for far larger matrices. Each costs three products.
 _ADAM_SIZE = 0.2  # The typical size of an entry of Adam's update, so that one rate serves both.
@@ -42,10 +44,16 @@ class Muon(torch.optim.Optimizer):
 
     def _orthogonal_step(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
         lr, beta = group["lr"], group["betas"][0]
-        momentum = self.state[weight]["mean"].lerp_(gradient, 1 - beta)
+        momentum, kept = self.state[weight]["mean"], 1 - lr * group["weight_decay"]
+        rate = lr * _ADAM_SIZE * max(weight.shape[1:]) ** 0.5
+        if serves(weight):
+            arrays = (each.detach().numpy() for each in (weight, gradient.contiguous(), momentum))
+            settings = _NEWTON_SCHULZ, _ITERATIONS, _SMALLEST_NORM, beta, kept, rate
+            kernels().orthogonal_step(0, len(weight), *arrays, *settings)
+            return
+        momentum.lerp_(gradient, 1 - beta)
         update = _orthogonalised(gradient.lerp(momentum, beta))  # Nesterov's look ahead
-        size = _ADAM_SIZE * max(weight.shape[1:]) ** 0.5
-        weight.mul_(1 - lr * group["weight_decay"]).add_(update, alpha=-lr * size)
+        weight.mul_(kept).add_(update, alpha=-rate)
 
     def _adam_step(
         self, weights: list[Tensor], gradients: list[Tensor], group: dict[str, Any]

@@ -17,9 +17,9 @@ from torch import Tensor
 from monoreg.models.fitting.objectives import Objective
 from monoreg.models.steered.features import Features
 from monoreg.models.steered.folds import Folds
+from monoreg.models.steered.fused import MemberOutputs
 from monoreg.models.steered.network import MemberNetworks
 from monoreg.models.steered.settings import SETTINGS
-from monoreg.models.steered.training import CHUNK_ROWS
 
 _STEP, _MOST_STEPS = 4.0, 5  # A penalty moves by this factor, and at most this often.
 _SHARES = 101  # candidates from 0 to 1
@@ -43,10 +43,9 @@ class _Fit(NamedTuple):
 
 
 @torch.no_grad()
-def shrink_towards_ridge(networks: MemberNetworks, folds: Folds, objective: Objective) -> None:
+def shrink_towards_ridge(members: MemberOutputs, folds: Folds, objective: Objective) -> None:
     """Replace each member, which has one output, by a weighted mean of itself and its ridge."""
-    chunks = folds.rows.x.split(CHUNK_ROWS)
-    of_members = torch.cat([networks(networks.features(x.T))[:, 0] for x in chunks], 1).double()
+    networks, of_members = members.networks, members.of_all_rows(folds.rows.x)[..., 0].double()
     ridge = _Ridge(networks, folds, objective, of_members)
     fit = ridge.best_fit()
     if math.isfinite(fit.loss):

@@ -9,13 +9,13 @@ from torch.utils.data import TensorDataset
 from monoreg.models.fitting.learner import EncodedRows, FitContext
 from monoreg.models.fitting.rare_events import effective_sample_fraction, has_rare_events
 from monoreg.models.steered.folds import Folds
+from monoreg.models.steered.fused import MemberOutputs
 from monoreg.models.steered.muon import Muon
 from monoreg.models.steered.network import SMALLEST_MAGNITUDE, MemberNetworks
 from monoreg.models.steered.scales import Scales
 from monoreg.models.steered.settings import DEFAULT_TRAINER, SETTINGS, resolve_auto_settings
 from monoreg.training import Task
 
-CHUNK_ROWS = 1024  # All members' units for this many rows stay in the processor's cache.
 _HELD_OUT_CHUNK_ROWS = 256  # Here each member has features of its own, so fewer rows fit.
 _MASK_STRIDE = 7919  # A prime, so that a dropout mask is seldom repeated.
 
@@ -49,18 +49,6 @@ def train_members(
     return int(kept["step"]), folds
 
 
-@torch.no_grad()
-def out_of_fold_outputs(networks: MemberNetworks, x: Tensor, fold: Tensor) -> Tensor:
-    """(rows, outputs), each row scored by the member that left it out, or NaN if none did."""
-    outputs = []
-    for rows, folds in zip(x.split(CHUNK_ROWS), fold.split(CHUNK_ROWS), strict=True):
-        of_all = networks(networks.features(rows.T))
-        member = folds.clamp(max=networks.members - 1)
-        of_one = of_all.take_along_dim(member[None, None], 0)[0]
-        outputs.append(of_one.masked_fill(folds != member, torch.nan).T)
-    return torch.cat(outputs)
-
-
 class OutOfFold(Task):
     """A member's weights learn from the rows outside its fold, and the scales from those inside.
 
@@ -87,6 +75,7 @@ class OutOfFold(Task):
     ) -> None:
         super().__init__()
         self.networks, self.scales, self.context = networks, scales, context
+        self.outputs = MemberOutputs(networks)
         self.held_out, self.batch_size = held_out, batch_size
         self.dropout, self.shrinkage, self.step = dropout, shrinkage, 0
         # Drawing a dropout mask takes as long as a step, so masks are cut from one long one.
@@ -105,10 +94,10 @@ class OutOfFold(Task):
         self, x: Tensor, y: Tensor, weight: Tensor, fold: Tensor | None = None
     ) -> dict[str, Tensor]:
         self.step += 1
-        networks, members = self.networks, self.networks.members
+        members = self.networks.members
         with torch.no_grad():
             factors = self.scales()
-        outputs = networks(networks.features(x.T), factors, self._dropout_mask(len(x)))
+        outputs = self.outputs(x, factors, self._dropout_mask(len(x)))
         if fold is not None:  # Streamed rows have none.
             weight = weight * (fold != torch.arange(members, device=fold.device)[:, None])
         losses = self.context.objective(outputs.mT, y) * weight
@@ -167,8 +156,7 @@ class OutOfFold(Task):
     def _held_out_loss(self, held_out: EncodedRows, positions: Tensor) -> Tensor:
         """The total loss of the members, each on the rows at `positions` of its own fold."""
         x, y, weight = (each[:, positions].to(self.dropout_masks.device) for each in held_out)
-        features = self.networks.features(x.flatten(0, 1).T).unflatten(1, y.shape).transpose(0, 1)
-        outputs = self.networks(features, self.scales())
+        outputs = self.outputs(x, self.scales())
         return (self.context.objective(outputs.mT, y) * weight).sum()
 
     def _validation_loss(self) -> float:
@@ -176,12 +164,9 @@ class OutOfFold(Task):
             chunks = torch.arange(folds.y.shape[1], device="cpu").split(_HELD_OUT_CHUNK_ROWS)
             losses = sum(self._held_out_loss(folds, positions) for positions in chunks)
             return float(losses) / float(folds.weight.sum())
-        total, rows = 0.0, self.context.validation
-        for chunk in zip(*(each.split(CHUNK_ROWS) for each in rows), strict=True):
-            x, y, weight = (each.to(self.dropout_masks.device) for each in chunk)
-            outputs = self.networks(self.networks.features(x.T), self.scales())
-            total += float(self.context.objective(outputs.mean(0).T, y) @ weight)
-        return total / float(rows.weight.sum())
+        x, y, weight = self.context.validation
+        outputs = self.outputs.of_all_rows(x, self.scales()).mean(0).cpu()
+        return float(self.context.objective(outputs, y) @ weight) / float(weight.sum())
 
     def _warm_up(self, optimizer: torch.optim.Optimizer) -> None:
         for group in optimizer.param_groups:

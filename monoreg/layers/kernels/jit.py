@@ -24,5 +24,7 @@ def _cached(*fastmath: str) -> Callable[[Any], Any]:
 
 kernel = _cached("contract")
 helper = numba.njit(fastmath={"contract"}, **_INLINED)
+# For a function that kernels call from many places, where inlining would slow the compiler.
+subroutine = numba.njit(fastmath={"contract", "reassoc"}, no_cpython_wrapper=True, **_OPTIONS)
 # Sums across the batch vectorise only if they may be reordered.
 summing_kernel = _cached("contract", "reassoc", "nsz")

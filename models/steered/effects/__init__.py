@@ -1,0 +1,1 @@
+"""The random effects of the default model: the module that holds them, and their selection."""

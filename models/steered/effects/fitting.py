@@ -1,0 +1,52 @@
+"""Chooses the rows that the random effects are fitted to, and fits them."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from monoreg.models.fitting.learner import EncodedRows, FitContext
+from monoreg.models.steered.effects.lookup import EffectTable
+from monoreg.models.steered.effects.selection import Selection
+from monoreg.models.steered.folds import Folds
+from monoreg.models.steered.fused import MemberOutputs
+from monoreg.models.steered.settings import SETTINGS
+from monoreg.training import ranks
+
+
+def fit_effects(members: MemberOutputs, folds: Folds, context: FitContext) -> list[EffectTable]:
+    """The tables that lower the held-out loss, with effects (combinations, members, outputs)."""
+    count = members.networks.members
+    most_rows = SETTINGS.most_cells_for_effects // (
+        len(context.inputs) + 4 * count * context.objective.width
+    )
+    if context.more_rows:
+        rows, judge = _streamed_rows(context, count, most_rows)
+        is_training = (judge == count).expand(count, -1)
+    else:
+        every = math.ceil(len(folds.fold) / most_rows)
+        rows, judge = EncodedRows(*(part[::every] for part in folds.rows)), folds.fold[::every]
+        is_training = judge != torch.arange(count)[:, None]
+    constrained = {term.column for term in members.networks.head.basis.terms}
+    free = [
+        column
+        for column, each in enumerate(context.inputs)
+        if column not in constrained and each.kind != "effect"  # A level's code says as much.
+    ]
+    outputs = members.of_all_rows(rows.x)
+    tables = Selection(rows, outputs, judge, is_training, context.objective).tables(free)
+    return ranks.from_first(tables)  # Each rank has read other rows.
+
+
+def _streamed_rows(context: FitContext, members: int, most: int) -> tuple[EncodedRows, Tensor]:
+    """The validation rows, dealt out to the members, and then pieces from all over the table."""
+    pieces = context.shuffle_buffer().own_pieces
+    every = math.ceil(sum(piece.count for piece in pieces) / most)
+    # Reading any row of a piece decodes all of it, so as few pieces are read as give a fair mix.
+    chosen = pieces[:: max(1, min(every, len(pieces) // SETTINGS.fewest_pieces_for_effects))]
+    every = math.ceil(sum(piece.count for piece in chosen) / most)
+    parts = [context.validation, *(piece.read(slice(None, None, every)) for piece in chosen)]
+    rows = EncodedRows(*map(torch.cat, zip(*parts, strict=True)))
+    judge = torch.full((len(rows.y),), members)
+    judge[: len(context.validation.y)] = torch.arange(len(context.validation.y)) % members
+    return rows, judge

@@ -1,0 +1,12 @@
+"""Fused CPU forms of the default model's training step, compiled by numba on first use.
+
+They work on float32, in blocks of `BLOCK` rows that stay in the processor's cache from the first
+layer to the last. The torch forms beside this package define what they compute.
+"""
+
+from monoreg.models.steered.kernels.features import encode
+from monoreg.models.steered.kernels.members import BLOCK, backward, forward, saved_units
+from monoreg.models.steered.kernels.orthogonal import orthogonal_step
+from monoreg.models.steered.kernels.products import PADDING
+
+__all__ = ["BLOCK", "PADDING", "backward", "encode", "forward", "orthogonal_step", "saved_units"]
