@@ -14,6 +14,7 @@ from monoreg.layers.fusion import may_skip_calls
 from monoreg.models.steered.features import Features
 from monoreg.models.steered.network import CHUNK_ROWS, MemberNetworks
 from monoreg.models.steered.scales import Factors
+from monoreg.training.threads import share_out
 
 
 @functools.cache
@@ -79,14 +80,16 @@ class _Fused(torch.autograd.Function):
         saved_blocks = blocks if len(ctx.transposed) else 1
         ctx.saved = weights[0].new_empty(members, saved_blocks, per_row, size).numpy()
         out = np.empty((members, outputs, blocks * size), np.float32)
-        kernels().forward(0, members, features, ctx.weights, ctx.dropout, ctx.saved, out)
+        ctx.work = rows * sum(each.size for each in ctx.weights)
+        arguments = features, ctx.weights, ctx.dropout, ctx.saved, out
+        share_out(kernels().forward, members, ctx.work, *arguments)
         return torch.from_numpy(out[..., :rows])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         grads = tuple(map(np.empty_like, ctx.weights))
-        arguments = ctx.transposed, ctx.weights, ctx.dropout, ctx.saved
-        kernels().backward(0, len(grad), *arguments, grad.contiguous().numpy(), grads)
+        arguments = ctx.transposed, ctx.weights, ctx.dropout, ctx.saved, grad.contiguous().numpy()
+        share_out(kernels().backward, len(grad), 2 * ctx.work, *arguments, grads)
         return None, None, None, *map(torch.from_numpy, grads)
 
 

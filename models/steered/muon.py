@@ -8,9 +8,11 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from monoreg.models.steered.fused import kernels, serves
+from monoreg.training.threads import share_out
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Muon's quintic, which lifts small values quickly
 _ITERATIONS = 3  # Muon takes 5, for far larger matrices. Each costs three products.
+_PRODUCTS = 4  # about how many of the matrix's own size the kernel takes in all
 _ADAM_SIZE = 0.2  # The typical size of an entry of Adam's update, so that one rate serves both.
 _BETAS = (0.9, 0.98)  # A fit can be 500 steps, too few for Adam's usual memory of 1,000.
 _ADAM_EPS = 1e-9  # The loss is a mean over members too, so gradients are smaller than usual.
@@ -49,7 +51,8 @@ class Muon(torch.optim.Optimizer):
         if serves(weight):
             arrays = (each.detach().numpy() for each in (weight, gradient.contiguous(), momentum))
             settings = _NEWTON_SCHULZ, _ITERATIONS, _SMALLEST_NORM, beta, kept, rate
-            kernels().orthogonal_step(0, len(weight), *arrays, *settings)
+            work = _PRODUCTS * weight.numel() * min(weight.shape[1:])
+            share_out(kernels().orthogonal_step, len(weight), work, *arrays, *settings)
             return
         momentum.lerp_(gradient, 1 - beta)
         update = _orthogonalised(gradient.lerp(momentum, beta))  # Nesterov's look ahead

@@ -114,8 +114,8 @@ class Settings:
 
     # The random effects. A table is taken if it lowers the held-out loss by so many standard
     # errors. Combinations of inputs are many, and so must show more.
-    least_z: float = 2.5
-    least_z_if_combined: float = 3.0
+    least_z: float = 2.0
+    least_z_if_combined: float = 2.5
     least_share_of_loss: float = 3e-4  # A smaller gain is not worth a look-up for every row.
     fewest_rows_for_effect: int = 2  # so that the model holds no value of one row alone
     most_distinct_share: float = 0.9  # An input with more distinct values has too few ties.
@@ -123,7 +123,7 @@ class Settings:
     # These bound the time and memory of the search, and the size of the model.
     most_combined_inputs: int = 20
     most_inputs_of_table: int = 4
-    most_effect_tables: int = 12
+    most_effect_steps: int = 16
     most_effects_of_table: int = 20_000
     most_cells_for_effects: int = 40_000_000
     fewest_pieces_for_effects: int = 16  # of a streamed table, which may be sorted

@@ -7,15 +7,22 @@ thread, so it gets one. The choice depends on the size of the work alone, and ne
 machine's load, so that the same seed gives the same result.
 """
 
+import functools
+import math
+import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
 
 import torch
 
 # A step of this many multiply-adds takes one core about a tenth of a second. From there on, its
 # operations outlast a time slice, and waiting for a busy core costs no more than sharing it.
 LARGE_WORK = 1e9
+_LEAST_SHARED_WORK = 1e7  # Less is done in about the time that it takes to wake a thread.
 
 
 class _Allowance:
@@ -78,6 +85,40 @@ def one_thread() -> Iterator[None]:
     """The block for work that is made of short operations. It also serves as a decorator."""
     with threads_for(0):
         yield
+
+
+def share_out(kernel: Callable[..., None], count: int, work: float, *arguments: Any) -> None:
+    """Call `kernel(first, last, *arguments)` on parts of `range(count)`, in several threads.
+
+    It is for a kernel that releases the GIL, and whose results do not depend on the parts. These
+    threads sleep while they wait, and the caller takes back any part that has not been started, so
+    a busy core costs little.
+
+    Args:
+        work: The multiply-adds of all parts together.
+
+    >>> import numpy as np
+    >>> out = np.zeros(3)
+    >>> share_out(lambda first, last, out: out[first:last].fill(1), 3, 1e9, out)
+    >>> out.tolist()
+    [1.0, 1.0, 1.0]
+    """
+    with _ALLOWANCE.held() as allowed:
+        parts = max(1, min(allowed, count, int(work // _LEAST_SHARED_WORK)))
+    own, *others = pairwise(math.ceil(count * part / parts) for part in range(parts + 1))
+    futures = [_helpers(os.getpid()).submit(kernel, *part, *arguments) for part in others]
+    kernel(*own, *arguments)
+    for future, part in zip(futures, others, strict=True):
+        if future.cancel():
+            kernel(*part, *arguments)
+        else:
+            future.result()
+
+
+@functools.cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """A pool for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(thread_name_prefix="monoreg")
 
 
 def _use(threads: int) -> None:

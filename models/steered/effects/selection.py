@@ -29,7 +29,7 @@ Inputs = tuple[int, ...]
 
 
 class _Gain(NamedTuple):
-    """How far a table lowers the held-out loss, at its best prior."""
+    """How far a table surely lowers the held-out loss, at its best prior."""
 
     loss: float
     prior_rows: float
@@ -60,39 +60,53 @@ class Selection:
         self._update_derivatives()
 
     def tables(self, free: Iterable[int]) -> list[EffectTable]:
-        """The tables over the `free` inputs, in the order of their gains.
+        """The tables over the `free` inputs. Each turn takes the Newton step that gains most.
 
-        It starts from single inputs and pairs. Each table that is taken is then tried with one
-        more input. A gain seldom grows as tables are added, so only the best is computed anew.
+        It starts from single inputs and pairs. A table that is taken is then tried again, as it is
+        and with one more input.
         """
-        share = SETTINGS.most_distinct_share * len(self.rows.y)
-        for column in free:
-            codes = pd.factorize(self.rows.x[:, column].numpy())[0].astype(np.int32)
-            if 0 < codes.max() < min(share, SETTINGS.most_distinct_values):
-                self.codes[column] = codes
-        most_varied = sorted(self.codes, key=lambda column: -self.codes[column].max())
-        partners = sorted(most_varied[: SETTINGS.most_combined_inputs])
+        partners = self._find_ties(free)
         new: list[Inputs] = [*((column,) for column in self.codes), *combinations(partners, 2)]
         tried: set[Inputs] = set()
         queue: list[tuple[float, Inputs]] = []
-        tables: list[EffectTable] = []
-        while len(tables) < SETTINGS.most_effect_tables:
+        tables: dict[Inputs, EffectTable] = {}
+        for _ in range(SETTINGS.most_effect_steps):
             for inputs in sorted(set(new) - tried):
                 tried.add(inputs)
                 if gain := self._gain(inputs):
                     heapq.heappush(queue, (-gain.loss, inputs))
-            if not queue:
+            if (best := self._pop_best(queue)) is None:
                 break
-            inputs, new = heapq.heappop(queue)[1], []
-            if not (gain := self._gain(inputs)):
+            inputs, new = best[0], []
+            if (table := self._add(*best)) is None:
                 continue
-            if queue and gain.loss < -queue[0][0]:
+            if inputs in tables:
+                table = table._replace(effects=table.effects + tables[inputs].effects)
+            tables[inputs] = table
+            tried.remove(inputs)
+            grown = [tuple(sorted({*inputs, column})) for column in (inputs[0], *partners)]
+            new = [each for each in grown if len(each) <= SETTINGS.most_inputs_of_table]
+        return list(tables.values())
+
+    def _find_ties(self, free: Iterable[int]) -> list[int]:
+        """Number the values of each input that repeats some. Returns the inputs to combine."""
+        most = min(SETTINGS.most_distinct_share * len(self.rows.y), SETTINGS.most_distinct_values)
+        for column in free:
+            codes = pd.factorize(self.rows.x[:, column].numpy())[0].astype(np.int32)
+            if 0 < codes.max() < most:
+                self.codes[column] = codes
+        most_varied = sorted(self.codes, key=lambda column: -self.codes[column].max())
+        return sorted(most_varied[: SETTINGS.most_combined_inputs])
+
+    def _pop_best(self, queue: list[tuple[float, Inputs]]) -> tuple[Inputs, float] | None:
+        """The best inputs and their prior. Gains seldom grow, so only the best is computed anew."""
+        while queue:
+            inputs = heapq.heappop(queue)[1]
+            if gain := self._gain(inputs):
+                if not queue or gain.loss >= -queue[0][0]:
+                    return inputs, gain.prior_rows
                 heapq.heappush(queue, (-gain.loss, inputs))
-            elif (table := self._add(inputs, gain.prior_rows)) is not None:
-                tables.append(table)
-                if len(inputs) < SETTINGS.most_inputs_of_table:
-                    new = [tuple(sorted({*inputs, column})) for column in partners]
-        return tables
+        return None
 
     def _groups(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """A number for each row's combination of values, and the training rows of each number."""
@@ -119,15 +133,15 @@ class Selection:
         sums = self._sums(group, len(sizes))[own[is_known], self.judge[is_known]]
         gradient, curvature = self.of_held[is_known].transpose(1, 0, 2).copy()
         summed_gradient, summed_curvature = sums.transpose(1, 0, 2).copy()
-        best, error = _Gain(0.0, math.inf), 0.0
+        best, error, prior = 0.0, 0.0, math.inf
         for prior_rows in _PRIOR_ROWS.tolist():
             step = summed_gradient / (summed_curvature + prior_rows * self.usual_curvature)
             gains = (step * (gradient - curvature * step / 2)).sum(1)
-            if not (total := float(gains.sum())) > best.loss:
+            if not (total := float(gains.sum())) > best:
                 break
-            best, error = _Gain(total, prior_rows), float(np.linalg.norm(gains))
-        least_z = SETTINGS.least_z if len(inputs) == 1 else SETTINGS.least_z_if_combined
-        return best if best.loss > max(least_z * error, self.least_gain) else None
+            best, error, prior = total, float(np.linalg.norm(gains)), prior_rows
+        margin = error * (SETTINGS.least_z if len(inputs) == 1 else SETTINGS.least_z_if_combined)
+        return _Gain(best - margin, prior) if best > max(margin, self.least_gain) else None
 
     def _add(self, inputs: Inputs, prior_rows: float) -> EffectTable | None:
         """Add the table to the outputs, unless the true loss would rise."""
