@@ -2,15 +2,17 @@
 
 import functools
 import importlib
+import math
+from collections import defaultdict
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from monoreg.constrained.encoding.basis import PIECE_BUFFERS
-from monoreg.layers.fusion import may_skip_calls
+from monoreg.layers.fusion import has_kernels, is_eager
 from monoreg.models.steered.features import Features
 from monoreg.models.steered.network import CHUNK_ROWS, MemberNetworks
 from monoreg.models.steered.scales import Factors
@@ -24,30 +26,48 @@ def kernels() -> ModuleType:
 
 
 def serves(x: Tensor) -> bool:
-    """Whether the kernels can compute on `x`, which holds matrices."""
-    return x.dtype == torch.float32 and may_skip_calls(x[0])
+    """Whether the kernels may compute on tensors such as `x`."""
+    return (
+        x.dtype == torch.float32
+        and has_kernels(x)
+        and is_eager(x)
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+class _Buffers(NamedTuple):
+    """What the kernels write for one batch. The last two are for the gradient."""
+
+    features: np.ndarray
+    transposed: np.ndarray
+    saved: np.ndarray
 
 
 class MemberOutputs:
     """Computes `networks` from their inputs, by the kernels where those serve.
 
-    It is for fitting alone: it has no second derivative and none in the inputs, and it reads the
-    places of the ramps once.
+    It is for fitting alone. It reads the places of the ramps once, and its result can be
+    differentiated once, in the weights and the factors.
     """
 
     def __init__(self, networks: MemberNetworks) -> None:
         self.networks, self.tables = networks, _tables(networks.features)
+        self.ones = torch.ones(2 * networks.features.width + 3, dtype=torch.float32, device="cpu")
+        # Fresh memory would cost a page fault for every 4 KB, which is a fifth of a step.
+        self.spare_buffers: dict[tuple[int, int, bool], list[_Buffers]] = defaultdict(list)
 
     def __call__(
         self, x: Tensor, factors: Factors | None = None, dropout: Tensor | None = None
     ) -> Tensor:
         """(members, outputs, rows) from (rows, inputs), or from (members, rows, inputs)."""
         networks, groups = self.networks, x if x.ndim == 3 else x[None]
-        if serves(groups):
-            weights = [each.contiguous() for each in networks.weights(factors)]
-            for_backward = torch.is_grad_enabled()
-            encoded = self._encode(groups.contiguous(), for_backward)
-            return _Fused.apply(encoded, dropout, x.shape[-2], *weights)
+        if serves(x):
+            size = len(groups), math.ceil(x.shape[-2] / kernels().BLOCK), torch.is_grad_enabled()
+            spare = self.spare_buffers[size]
+            buffers = spare.pop() if spare else self._new_buffers(*size)
+            kernels().encode(groups.contiguous().numpy(), *self.tables, *buffers[:2])
+            joined = self.ones if factors is None else torch.hstack(factors)
+            return _Fused.apply(buffers, spare, dropout, x.shape[-2], joined, *self._parameters())
         features = networks.features(groups.flatten(0, 1).T)
         if x.ndim == 3:
             features = features.unflatten(1, x.shape[:2]).transpose(0, 1)
@@ -59,38 +79,64 @@ class MemberOutputs:
         device = self.networks.free_linear.device
         return torch.cat([self(rows.to(device), factors).mT for rows in x.split(CHUNK_ROWS)], 1)
 
-    def _encode(self, x: Tensor, for_backward: bool) -> tuple[np.ndarray, np.ndarray]:
-        size, padding = kernels().BLOCK, kernels().PADDING
-        groups, blocks, width = len(x), -(-x.shape[1] // size), self.networks.features.width
-        features = x.new_empty(groups, blocks, width, size).numpy()
-        padded = width + -width % padding + padding
-        transposed = x.new_empty(groups * for_backward, blocks, size, padded).numpy()
-        kernels().encode(x.numpy(), *self.tables, features, transposed)
-        return features, transposed
+    def _parameters(self) -> list[Tensor]:
+        networks, head = self.networks, self.networks.head
+        layers = networks.first, networks.residual, networks.steering
+        return [
+            *(each for layer in layers for each in (layer.weight, layer.bias)),
+            head.weight if head.connections is None else head.weight * head.connections,
+            networks.free_linear,
+            networks.constrained_linear,
+        ]
+
+    def _new_buffers(self, groups: int, blocks: int, for_gradient: bool) -> _Buffers:
+        networks, rows, padding = self.networks, kernels().BLOCK, kernels().PADDING
+        width, head = networks.features.width, networks.head
+        units = kernels().saved_units(networks.width, head.units, head.outputs)
+        shapes = (
+            (groups, blocks, width, rows),
+            (groups if for_gradient else 0, blocks, rows, width + -width % padding + padding),
+            (networks.members, blocks if for_gradient else 1, units, rows),
+        )
+        # Unlike NumPy's, torch's memory starts on a cache line.
+        return _Buffers(*(networks.free_linear.new_zeros(shape).numpy() for shape in shapes))
 
 
 class _Fused(torch.autograd.Function):
+    """Puts the `buffers` among the `spare` ones once it no longer needs them."""
+
     @staticmethod
-    def forward(ctx: Any, encoded: Any, dropout: Tensor | None, rows: int, *weights: Tensor) -> Any:
-        (features, ctx.transposed), size = encoded, kernels().BLOCK
-        ctx.weights = tuple(each.detach().numpy() for each in weights)
-        ctx.dropout = np.empty((0, 0, 0), np.float32) if dropout is None else dropout.numpy()
-        (members, width, _), (_, units, outputs) = weights[0].shape, weights[-2].shape
-        blocks, per_row = features.shape[1], kernels().saved_units(width, units, outputs)
-        saved_blocks = blocks if len(ctx.transposed) else 1
-        ctx.saved = weights[0].new_empty(members, saved_blocks, per_row, size).numpy()
+    def forward(
+        ctx: Any,
+        buffers: _Buffers,
+        spare: list[_Buffers],
+        dropout: Tensor | None,
+        rows: int,
+        factors: Tensor,
+        *parameters: Tensor,
+    ) -> Tensor:
+        arrays = tuple(each.numpy(force=True) for each in parameters)
+        mask = np.empty((0, 0, 0), np.float32) if dropout is None else dropout.numpy()
+        shared = arrays, factors.numpy(force=True), mask, buffers.saved
+        (members, outputs, _), (_, blocks, _, size) = arrays[-1].shape, buffers.features.shape
         out = np.empty((members, outputs, blocks * size), np.float32)
-        ctx.work = rows * sum(each.size for each in ctx.weights)
-        arguments = features, ctx.weights, ctx.dropout, ctx.saved, out
-        share_out(kernels().forward, members, ctx.work, *arguments)
+        work = rows * sum(each.size for each in arrays)
+        share_out(kernels().forward, members, work, buffers.features, *shared, out)
+        if len(buffers.transposed):
+            ctx.call = buffers, spare, shared, work
+        else:
+            spare.append(buffers)
         return torch.from_numpy(out[..., :rows])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        grads = tuple(map(np.empty_like, ctx.weights))
-        arguments = ctx.transposed, ctx.weights, ctx.dropout, ctx.saved, grad.contiguous().numpy()
-        share_out(kernels().backward, len(grad), 2 * ctx.work, *arguments, grads)
-        return None, None, None, *map(torch.from_numpy, grads)
+        (buffers, spare, shared, work), ctx.call = ctx.call, None
+        grads = tuple(map(np.empty_like, shared[0]))
+        of_factors = np.zeros((len(grad), len(shared[1])), np.float32)
+        arguments = buffers.transposed, *shared, grad.contiguous().numpy(), grads, of_factors
+        share_out(kernels().backward, len(grad), 2 * work, *arguments)
+        spare.append(buffers)
+        return None, None, None, None, *map(torch.from_numpy, (of_factors.sum(0), *grads))
 
 
 def _tables(features: Features) -> tuple[np.ndarray, ...]:

@@ -32,31 +32,37 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        is_fused = serves(self.param_groups[0]["params"][0])
         for group in self.param_groups:
             weights = [each for each in group["params"] if each.grad is not None and each.numel()]
             for weight in weights:
                 if not self.state[weight]:
                     mean, square = torch.zeros_like(weight), torch.zeros_like(weight)
                     self.state[weight].update(mean=mean, square=square, step=weight.new_zeros(()))
-            if group["orthogonal"]:
-                for weight in weights:
+                if is_fused:
+                    self._fused_step(weight, weight.grad, group)
+                elif group["orthogonal"]:
                     self._orthogonal_step(weight, weight.grad, group)
-            elif weights:
+            if weights and not (is_fused or group["orthogonal"]):
                 self._adam_step(weights, [weight.grad for weight in weights], group)
+
+    def _fused_step(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
+        lr, betas, state = group["lr"], tuple(group["betas"]), self.state[weight]
+        arrays = weight.numpy(force=True), gradient.contiguous().numpy(), state["mean"].numpy()
+        kept = 1 - lr * group["weight_decay"]
+        if group["orthogonal"]:
+            rule = _NEWTON_SCHULZ, _ITERATIONS, _SMALLEST_NORM, betas[0], kept, lr * _size(weight)
+            work = _PRODUCTS * arrays[0].size * min(arrays[0].shape[1:])
+            share_out(kernels().orthogonal_step, len(arrays[0]), work, *arrays, *rule)
+        else:
+            more = state["square"].numpy(), state["step"].numpy()
+            kernels().adam_step(*arrays, *more, betas, _ADAM_EPS, kept, lr)
 
     def _orthogonal_step(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
         lr, beta = group["lr"], group["betas"][0]
-        momentum, kept = self.state[weight]["mean"], 1 - lr * group["weight_decay"]
-        rate = lr * _ADAM_SIZE * max(weight.shape[1:]) ** 0.5
-        if serves(weight):
-            arrays = (each.detach().numpy() for each in (weight, gradient.contiguous(), momentum))
-            settings = _NEWTON_SCHULZ, _ITERATIONS, _SMALLEST_NORM, beta, kept, rate
-            work = _PRODUCTS * weight.numel() * min(weight.shape[1:])
-            share_out(kernels().orthogonal_step, len(weight), work, *arrays, *settings)
-            return
-        momentum.lerp_(gradient, 1 - beta)
+        momentum = self.state[weight]["mean"].lerp_(gradient, 1 - beta)
         update = _orthogonalised(gradient.lerp(momentum, beta))  # Nesterov's look ahead
-        weight.mul_(kept).add_(update, alpha=-rate)
+        weight.mul_(1 - lr * group["weight_decay"]).add_(update, alpha=-lr * _size(weight))
 
     def _adam_step(
         self, weights: list[Tensor], gradients: list[Tensor], group: dict[str, Any]
@@ -78,6 +84,11 @@ class Muon(torch.optim.Optimizer):
             eps=_ADAM_EPS,
             maximize=False,
         )
+
+
+def _size(matrices: Tensor) -> float:
+    """The factor that gives an orthogonal update the size of Adam's."""
+    return _ADAM_SIZE * max(matrices.shape[1:]) ** 0.5
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,21 +15,6 @@ from monoreg.models.steered.settings import SETTINGS
 # A weight that counts by its absolute value stays above this. At 0 it would get no gradient.
 SMALLEST_MAGNITUDE = 1e-8
 CHUNK_ROWS = 1024  # All members' units for this many rows stay in the processor's cache.
-
-
-class Weights(NamedTuple):
-    """The weights as the layers use them, in the order that the kernels take."""
-
-    first: Tensor
-    first_bias: Tensor
-    residual: Tensor
-    residual_bias: Tensor
-    steering: Tensor
-    steering_bias: Tensor
-    head_first: Tensor
-    head_second: Tensor
-    readout: Tensor
-    linear: Tensor
 
 
 class BatchedLinear(nn.Module):
@@ -117,30 +101,6 @@ class MemberNetworks(nn.Module):
         if factors is not None:
             outputs = outputs * factors.head
         return affine(outputs, linear_weight, features)
-
-    def weights(self, factors: Factors | None = None) -> Weights:
-        """Those that give `forward` with these `factors`."""
-        first, residual, steering = self.first, self.residual, self.steering
-        weights = Weights(
-            *(first.weight, first.bias, residual.weight, residual.bias),
-            *(steering.weight, steering.bias, *self.head.layer_weights(), self.linear_weight()),
-        )
-        if factors is None:
-            return weights
-        free, outputs = self.features.free_width, self.head.outputs
-        # The head's output is its readout plus the offset, which ends the steering.
-        of_steering = nn.functional.pad(
-            factors.head.expand(outputs, 1), (0, 0, 3 * self.head.units, 0), value=1.0
-        )
-        return weights._replace(
-            first=weights.first * factors.into_layers[:free],
-            residual=weights.residual * factors.residual,
-            steering=weights.steering * (factors.steering * of_steering),
-            steering_bias=weights.steering_bias * of_steering,
-            head_first=weights.head_first * factors.into_layers[free:],
-            readout=weights.readout * factors.head,
-            linear=weights.linear * factors.into_linear_term,
-        )
 
     def linear_weight(self) -> Tensor:
         """The weights of the linear term: (members, outputs, features)."""

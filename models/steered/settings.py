@@ -83,6 +83,10 @@ class Settings:
     most_epochs_without_patience: int = 4
     warm_up_steps: int = 20  # Muon's first updates have full size, whatever the gradient's.
 
+    # From here on, dropout falls in proportion to the rows. Its noise would cost more than it
+    # saves, and over a long fit the units would die to escape it.
+    most_rows_for_full_dropout: int = 100_000
+
     # The folds. With few members, each still trains on seven eighths of the rows.
     fewest_folds: int = 8
     most_held_out_rows: int = 10_000  # for each member, which bounds the time of a validation
@@ -94,6 +98,8 @@ class Settings:
     fewest_scales_rows: int = 32
     feature_scales_lr: float = 0.08
     layer_scales_lr: float = 0.024  # A layer's scale moves every prediction, so it goes slowly.
+    # A longer fit lowers both rates, or the scales would drift with the noise of their few rows.
+    most_steps_at_full_scales_lr: int = 1500
     scales_betas: tuple[float, float] = (0.8, 0.98)  # They take few steps, so less momentum.
     scales_drift: float = 0.06  # of a step, back towards 1, so that noise alone lowers no scale
     least_log_scale: float = -5.0  # Under 1% is as good as off, and can still come back.

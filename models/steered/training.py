@@ -40,8 +40,12 @@ def train_members(
             has_rare_events(context),
         )
         scales = Scales(networks.features, sample, most_gain)
-        batch_size = min(int(trainer.batch_size), len(data))
-        task = OutOfFold(networks, scales, context, folds.held_out, batch_size, dropout, shrinkage)
+        batch_size, steps = min(int(trainer.batch_size), len(data)), trainer.max_steps or 1
+        effective_rows = len(data) * effective_sample_fraction(context)
+        dropout *= min(1, SETTINGS.most_rows_for_full_dropout / effective_rows)
+        task = OutOfFold(
+            networks, scales, context, folds.held_out, batch_size, steps, dropout, shrinkage
+        )
     kept = trainer.fit(
         task, data, seed=context.seed, log=context.log, checkpoint=context.checkpoint
     )
@@ -57,6 +61,7 @@ class OutOfFold(Task):
 
     Args:
         held_out: Each member's fold, as in `Folds`.
+        steps: The planned number.
         dropout, shrinkage: As for `SteeredEnsemble`.
     """
 
@@ -70,13 +75,14 @@ class OutOfFold(Task):
         context: FitContext,
         held_out: EncodedRows | None,
         batch_size: int,
+        steps: int,
         dropout: float,
         shrinkage: float,
     ) -> None:
         super().__init__()
         self.networks, self.scales, self.context = networks, scales, context
         self.outputs = MemberOutputs(networks)
-        self.held_out, self.batch_size = held_out, batch_size
+        self.held_out, self.batch_size, self.steps = held_out, batch_size, steps
         self.dropout, self.shrinkage, self.step = dropout, shrinkage, 0
         # Drawing a dropout mask takes as long as a step, so masks are cut from one long one.
         generator = torch.Generator().manual_seed(context.seed)
@@ -119,9 +125,10 @@ class OutOfFold(Task):
         networks, scales = self.networks, self.scales
         layers = networks.first, networks.residual, networks.steering
         of_scales = {"weight_decay": 0.0, "betas": SETTINGS.scales_betas}
+        pace = min(1, SETTINGS.most_steps_at_full_scales_lr / self.steps) ** 0.5
         groups: list[dict[str, Any]] = [
-            {"params": [scales.of_features], "lr": SETTINGS.feature_scales_lr, **of_scales},
-            {"params": [scales.of_layers], "lr": SETTINGS.layer_scales_lr, **of_scales},
+            {"params": [scales.of_features], "lr": pace * SETTINGS.feature_scales_lr, **of_scales},
+            {"params": [scales.of_layers], "lr": pace * SETTINGS.layer_scales_lr, **of_scales},
             {"params": [layer.weight for layer in layers], "orthogonal": True},
             {"params": [layer.bias for layer in layers], "weight_decay": 0.0},
             {"params": [networks.free_linear, networks.constrained_linear, networks.head.weight]},

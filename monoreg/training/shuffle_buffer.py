@@ -94,4 +94,6 @@ def _read_together(slices: _Slices, rows: int) -> list[Tensor]:
         for whole, part in zip(buffer, parts, strict=True):
             whole[filled : filled + len(part)] = part
         filled += len(parts[0])
+    if filled < rows:  # The rest of the buffer holds whatever was in that memory.
+        raise InputError("The table lost rows during training. Leave its files unchanged.")
     return buffer

@@ -54,3 +54,9 @@ def test_ranks_read_their_own_pieces_and_count_by_their_rows(monkeypatch):
         assert (len(batch), factor) == (5, share)
     with pytest.raises(InputError, match="too few files"):
         ShuffleBuffer(pieces_of([100]), rows=1000)
+
+
+def test_a_piece_that_gives_fewer_rows_than_it_counts_is_refused():
+    piece = StoredRows(100, TensorDataset(torch.arange(90)).__getitem__)
+    with pytest.raises(InputError, match="lost rows"):
+        first_batches(ShuffleBuffer([piece], rows=1000), 1)

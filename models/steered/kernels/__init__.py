@@ -6,7 +6,16 @@ layer to the last. The torch forms beside this package define what they compute.
 
 from monoreg.models.steered.kernels.features import encode
 from monoreg.models.steered.kernels.members import BLOCK, backward, forward, saved_units
-from monoreg.models.steered.kernels.orthogonal import orthogonal_step
+from monoreg.models.steered.kernels.optimizer import adam_step, orthogonal_step
 from monoreg.models.steered.kernels.products import PADDING
 
-__all__ = ["BLOCK", "PADDING", "backward", "encode", "forward", "orthogonal_step", "saved_units"]
+__all__ = [
+    "BLOCK",
+    "PADDING",
+    "adam_step",
+    "backward",
+    "encode",
+    "forward",
+    "orthogonal_step",
+    "saved_units",
+]

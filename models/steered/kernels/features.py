@@ -29,7 +29,6 @@ def encode(
             _ramps(features, columns, pieces, places)
             _indicators(features, columns, indicators)
             if len(transposed):
-                fill_with_zeros(transposed[group, block])
                 transpose(transposed[group, block], features)
 
 

@@ -1,21 +1,22 @@
 """`MemberNetworks` and its gradient, one member and one block of rows at a time.
 
-Both kernels take `weights` in the order of `Weights`, with the members on the first axis.
-`features` has one group of rows for all members, or one for each.
+Both kernels take these arguments:
+
+    parameters: The weight and the bias of `first`, `residual` and `steering`, then the head's
+        weight, `free_linear` and `constrained_linear`.
+    factors: All of `Factors`, end to end.
+    dropout: (members, width, rows), or empty.
+
+The features have one group of rows for all members, or one for each.
 """
 
 import numpy as np
 
 from monoreg.layers.kernels.jit import Array, helper, kernel, subroutine
-from monoreg.models.steered.kernels.products import (
-    add_product,
-    fill_with_zeros,
-    padded_zeros,
-    transpose,
-)
+from monoreg.models.steered.kernels import blocks
+from monoreg.models.steered.kernels.products import add_product, fill_with_zeros, padded_zeros
 
 BLOCK = 64
-_ZERO, _ONE = np.float32(0), np.float32(1)
 
 
 def saved_units(width: int, units: int, outputs: int) -> int:
@@ -37,12 +38,38 @@ def _split(saved: Array, width: int, units: int) -> tuple[Array, Array, Array, A
     )
 
 
+@helper
+def _split_factors(factors: Array, free: int) -> tuple[Array, Array, Array, Array]:
+    """Those of the free and the constrained features into the layers, and into the linear term."""
+    count = (len(factors) - 3) // 2
+    return (
+        factors[:free],
+        factors[free:count],
+        factors[count : count + free],
+        factors[count + free : -3],
+    )
+
+
+@subroutine
+def _inner_weights(parameters: tuple[Array, ...], m: int, factors: Array) -> tuple[Array, ...]:
+    """Of the residual, the steering, the head's second layer and its readout."""
+    _, _, w2, _, w3, _, head, _, constrained_linear = parameters
+    (_, outputs, constrained), width, units = constrained_linear.shape, w2.shape[1], head.shape[1]
+    return (
+        blocks.scaled(w2[m], 0, np.full(width, factors[-3]), False),
+        blocks.scaled(w3[m], 0, np.full(width, factors[-2]), False),
+        blocks.scaled(head[m], constrained, np.full(units, np.float32(1)), True),
+        blocks.scaled(head[m], constrained + units, np.full(outputs, np.float32(1)), True),
+    )
+
+
 @kernel
 def forward(
     first_member: int,
     last_member: int,
     features: Array,
-    weights: tuple[Array, ...],
+    parameters: tuple[Array, ...],
+    factors: Array,
     dropout: Array,
     saved: Array,
     out: Array,
@@ -50,41 +77,49 @@ def forward(
     """Write the outputs to `out` (members, outputs, rows), whose rows fill whole blocks.
 
     Args:
-        dropout: (members, width, rows), or empty.
         saved: (members, blocks, `saved_units`, `BLOCK`) for `backward`, or one block to reuse.
     """
-    w1, b1, w2, b2, w3, b3, head_first, head_second, readout, linear = weights
-    (_, width, free), units = w1.shape, head_second.shape[1]
+    first_weight, b1, _, b2, _, b3, head, free_linear, constrained_linear = parameters
+    (_, width, free), units = first_weight.shape, head.shape[1]
+    into_first, into_head, into_free_term, into_constrained_term = _split_factors(factors, free)
     for m in range(first_member, last_member):
+        w1 = blocks.scaled(first_weight[m], 0, into_first, False)
+        head_first = blocks.scaled(head[m], 0, into_head, True)
+        free_term = blocks.scaled(free_linear[m], 0, into_free_term, False)
+        constrained_term = blocks.scaled(constrained_linear[m], 0, into_constrained_term, True)
+        w2, w3, head_second, readout = _inner_weights(parameters, m, factors)
         for block in range(features.shape[1]):
             x, start = features[m % len(features), block], block * BLOCK
             own = saved[m, block % saved.shape[1]]
             first, residual, hidden, lower, gated, steering = _split(own, width, units)
-            _affine(first, b1[m], w1[m], x)
-            _relu(first)
+            blocks.affine(first, b1[m], w1, x)
+            blocks.relu(first)
             if len(dropout):
-                _drop(first, dropout[m], start)
-            _affine(residual, b2[m], w2[m], first)
-            _relu(residual)
+                blocks.drop(first, dropout[m], start)
+            blocks.affine(residual, b2[m], w2, first)
+            blocks.relu(residual)
             for i in range(hidden.size):
                 hidden.flat[i] = first.flat[i] + residual.flat[i]
-            _affine(steering, b3[m], w3[m], hidden)
+            blocks.affine(steering, b3[m], w3, hidden)
 
             # The steering's rows become the head's two sums, its gates and its outputs.
             sums, second_sums = steering[:units], steering[units : 2 * units]
-            gates, outputs = steering[2 * units : 3 * units], steering[3 * units :]
-            add_product(sums, head_first[m], x[free:])
-            _order_pairs(lower, sums, sums)
-            add_product(second_sums, head_second[m], lower)
-            _order_pairs(gated, second_sums, second_sums)
-            _sigmoid(gates)
+            gates, of_head = steering[2 * units : 3 * units], steering[3 * units :]
+            add_product(sums, head_first, x[free:])
+            blocks.order_pairs(lower, sums, sums)
+            add_product(second_sums, head_second, lower)
+            blocks.order_pairs(gated, second_sums, second_sums)
+            blocks.sigmoid(gates)
             for i in range(gated.size):
                 gated.flat[i] = (gated.flat[i] + lower.flat[i]) * gates.flat[i]
-            add_product(outputs, readout[m].T, gated)
-            add_product(outputs, linear[m], x)
+            add_product(of_head, readout.T, gated)
+
+            outputs = out[m, :, start : start + BLOCK]
             for k in range(len(outputs)):
                 for row in range(BLOCK):
-                    out[m, k, start + row] = outputs[k, row]
+                    outputs[k, row] = of_head[k, row] * factors[-1]
+            add_product(outputs, free_term, x)
+            add_product(outputs, constrained_term, x[free:])
 
 
 @kernel
@@ -92,157 +127,102 @@ def backward(
     first_member: int,
     last_member: int,
     transposed: Array,
-    weights: tuple[Array, ...],
+    parameters: tuple[Array, ...],
+    factors: Array,
     dropout: Array,
     saved: Array,
     grad: Array,
     grads: tuple[Array, ...],
+    grad_factors: Array,
 ) -> None:
-    """Write the weights' gradients to `grads`, given `grad` for `forward`'s outputs.
+    """Write the parameters' gradients to `grads`, given `grad` for `forward`'s outputs.
 
     Args:
-        transposed: The features, as (groups, blocks, `BLOCK`, features and at least `PADDING` 0s).
+        transposed: The features, as (groups, blocks, `BLOCK`, features and at least `PADDING` more).
+        grad_factors: (members, factors), of zeros. Each member's part of that gradient is added.
     """
-    w1, _, w2, _, w3, _, head_first, head_second, readout, linear = weights
-    (_, width, free), units = w1.shape, head_second.shape[1]
+    (_, width, free), units = parameters[0].shape, parameters[6].shape[1]
+    _, outputs, constrained = parameters[8].shape
     # Each `d_` is the gradient of the loss in the numbers of that name.
-    d_saved = padded_zeros(saved.shape[2], BLOCK)
+    d_saved, d_outputs = padded_zeros(saved.shape[2], BLOCK), padded_zeros(outputs, BLOCK)
     d_first, d_residual, d_hidden, d_lower, d_gated, d_steering = _split(d_saved, width, units)
     d_sums, d_second_sums = d_steering[:units], d_steering[units : 2 * units]
-    d_gates, d_outputs = d_steering[2 * units : 3 * units], d_steering[3 * units :]
-    scratch = padded_zeros(BLOCK, max(width, units))
+    d_gates, d_of_head = d_steering[2 * units : 3 * units], d_steering[3 * units :]
+    scratch = padded_zeros(BLOCK, max(width, units, outputs))
     for m in range(first_member, last_member):
-        d_w1, d_w2, d_w3 = _zeros_for(w1), _zeros_for(w2), _zeros_for(w3)
-        d_head_first, d_head_second = _zeros_for(head_first), _zeros_for(head_second)
-        d_readout, d_linear = _zeros_for(readout), _zeros_for(linear)
-        d_biases = padded_zeros(len(d_saved), BLOCK)
+        w2, w3, head_second, readout = _inner_weights(parameters, m, factors)
+        d_w1, d_w2 = padded_zeros(width, free), padded_zeros(width, width)
+        d_w3, d_biases = padded_zeros(len(w3), width), padded_zeros(len(d_saved), BLOCK)
+        d_head_first, d_head_second = padded_zeros(units, constrained), padded_zeros(units, units)
+        d_readout, d_free_term = padded_zeros(units, outputs), padded_zeros(outputs, free)
+        d_constrained_term = padded_zeros(outputs, constrained)
         for block in range(saved.shape[1]):
             x, start = transposed[m % len(transposed), block], block * BLOCK
             first, residual, hidden, lower, gated, steering = _split(saved[m, block], width, units)
-            gates = steering[2 * units : 3 * units]
+            gates, of_head = steering[2 * units : 3 * units], steering[3 * units :]
             fill_with_zeros(d_saved)
-            for k in range(len(d_outputs)):
+            fill_with_zeros(d_outputs)
+            for k in range(outputs):
                 for row in range(min(BLOCK, grad.shape[2] - start)):
                     d_outputs[k, row] = grad[m, k, start + row]
-            add_product(d_linear, d_outputs, x)
-            _add_outer(d_readout, gated, d_outputs, scratch)
-            add_product(d_gated, readout[m], d_outputs)
+                    d_of_head[k, row] = d_outputs[k, row] * factors[-1]
+                    grad_factors[m, -1] += d_outputs[k, row] * of_head[k, row]
+            add_product(d_free_term, d_outputs, x)
+            add_product(d_constrained_term, d_outputs, x[:, free:])
+            blocks.add_outer(d_readout, gated, d_of_head, scratch)
+            add_product(d_gated, readout, d_of_head)
             for i in range(gated.size):
-                d_gates.flat[i] = d_gated.flat[i] * gated.flat[i] * (_ONE - gates.flat[i])
+                d_gates.flat[i] = d_gated.flat[i] * gated.flat[i] * (np.float32(1) - gates.flat[i])
             for i in range(gated.size):
                 d_lower.flat[i] = d_gated.flat[i] * gates.flat[i]
-            _order_pairs(d_second_sums, d_lower, steering[units : 2 * units])
-            _add_outer(d_head_second, d_second_sums, lower, scratch)
-            add_product(d_lower, head_second[m].T, d_second_sums)
-            _order_pairs(d_sums, d_lower, steering[:units])
+            blocks.order_pairs(d_second_sums, d_lower, steering[units : 2 * units])
+            blocks.add_outer(d_head_second, d_second_sums, lower, scratch)
+            add_product(d_lower, head_second.T, d_second_sums)
+            blocks.order_pairs(d_sums, d_lower, steering[:units])
             add_product(d_head_first, d_sums, x[:, free:])
 
-            _add_outer(d_w3, d_steering, hidden, scratch)
-            add_product(d_hidden, w3[m].T, d_steering)
-            _where_positive(d_residual, d_hidden, residual)
-            _add_outer(d_w2, d_residual, first, scratch)
-            add_product(d_hidden, w2[m].T, d_residual)
-            _where_positive(d_first, d_hidden, first)
+            blocks.add_outer(d_w3, d_steering, hidden, scratch)
+            add_product(d_hidden, w3.T, d_steering)
+            blocks.where_positive(d_residual, d_hidden, residual)
+            blocks.add_outer(d_w2, d_residual, first, scratch)
+            add_product(d_hidden, w2.T, d_residual)
+            blocks.where_positive(d_first, d_hidden, first)
             if len(dropout):
-                _drop(d_first, dropout[m], start)
+                blocks.drop(d_first, dropout[m], start)
             add_product(d_w1, d_first, x)
             for i in range(d_saved.size):
                 d_biases.flat[i] += d_saved.flat[i]
 
         d_b1, d_b2, _, _, _, d_b3 = _split(d_biases, width, units)
-        _unpad(grads[0][m], d_w1)
-        _sum_rows(grads[1][m], d_b1)
-        _unpad(grads[2][m], d_w2)
-        _sum_rows(grads[3][m], d_b2)
-        _unpad(grads[4][m], d_w3)
-        _sum_rows(grads[5][m], d_b3)
-        _unpad(grads[6][m], d_head_first)
-        _unpad(grads[7][m], d_head_second)
-        _unpad(grads[8][m], d_readout)
-        _unpad(grads[9][m], d_linear)
-
-
-@subroutine
-def _affine(out: Array, bias: Array, weight: Array, x: Array) -> None:
-    for k in range(len(out)):
-        value = bias[k, 0]
-        for row in range(out.shape[1]):
-            out[k, row] = value
-    add_product(out, weight, x)
-
-
-@subroutine
-def _add_outer(out: Array, a: Array, b: Array, scratch: Array) -> None:
-    """`out += a @ b.T`. The padding of `out` gets what `scratch` held, and is never read."""
-    transpose(scratch, b)
-    add_product(out, a, scratch)
-
-
-@subroutine
-def _order_pairs(out: Array, values: Array, sums: Array) -> None:
-    """Exchange the halves of `values` where the second half of `sums` is the larger.
-
-    For `sums` itself that gives the maxima and then the minima. It is also their gradient.
-    """
-    half = len(sums) // 2
-    a, b, first, second = sums[:half], sums[half:], values[:half], values[half:]
-    upper, lower = out[:half], out[half:]
-    for i in range(a.size):
-        one, other, is_exchanged = first.flat[i], second.flat[i], b.flat[i] > a.flat[i]
-        upper.flat[i] = other if is_exchanged else one
-        lower.flat[i] = one if is_exchanged else other
+        for position, d_bias in ((1, d_b1), (3, d_b2), (5, d_b3)):
+            blocks.sum_rows(grads[position][m], d_bias)
+        of_features = d_w1, d_head_first, d_free_term, d_constrained_term
+        inner = d_w2, d_w3, d_head_second, d_readout
+        _scaling_backward(parameters, m, factors, of_features, inner, grads, grad_factors[m])
 
 
 @helper
-def _relu(x: Array) -> None:
-    for i in range(x.size):
-        x.flat[i] = _ZERO if x.flat[i] < 0 else x.flat[i]
-
-
-@helper
-def _where_positive(out: Array, values: Array, units: Array) -> None:
-    for i in range(out.size):
-        value = values.flat[i]
-        out.flat[i] = value if units.flat[i] > 0 else _ZERO
-
-
-@helper
-def _drop(units: Array, mask: Array, start: int) -> None:
-    for k in range(len(units)):
-        own = mask[k, start:]
-        for row in range(min(units.shape[1], len(own))):
-            units[k, row] *= own[row]
-
-
-@helper
-def _sigmoid(x: Array) -> None:
-    """To within 2e-6, from exp(t) = exp(t / 32) ** 32. A call of `exp` would not be vectorised."""
-    limit = np.float32(20)
-    for i in range(x.size):
-        t = min(max(x.flat[i], -limit), limit) * np.float32(-1 / 32)
-        tail = np.float32(1 / 6) + t * (np.float32(1 / 24) + t * np.float32(1 / 120))
-        power = _ONE + t * (_ONE + t * (np.float32(1 / 2) + t * tail))
-        for _ in range(5):
-            power *= power
-        x.flat[i] = _ONE / (_ONE + power)
-
-
-@helper
-def _zeros_for(weight: Array) -> Array:
-    return padded_zeros(weight.shape[1], weight.shape[2])
-
-
-@subroutine
-def _unpad(out: Array, padded: Array) -> None:
-    for i in range(out.shape[0]):
-        for j in range(out.shape[1]):
-            out[i, j] = padded[i, j]
-
-
-@subroutine
-def _sum_rows(out: Array, x: Array) -> None:
-    for k in range(len(x)):
-        total = _ZERO
-        for row in range(x.shape[1]):
-            total += x[k, row]
-        out[k, 0] = total
+def _scaling_backward(
+    parameters: tuple[Array, ...],
+    m: int,
+    factors: Array,
+    of_features: tuple[Array, ...],
+    inner: tuple[Array, ...],
+    grads: tuple[Array, ...],
+    grad_factors: Array,
+) -> None:
+    """From the gradients in the weights as `forward` scales them to those in its arguments."""
+    (_, width, free), units = parameters[0].shape, parameters[6].shape[1]
+    _, outputs, constrained = parameters[8].shape
+    own, grad_own = _split_factors(factors, free), _split_factors(grad_factors, free)
+    for k, (position, absolute) in enumerate(((0, False), (6, True), (7, False), (8, True))):
+        weight, grad = parameters[position][m], grads[position][m]
+        blocks.scaled_backward(weight, 0, own[k], absolute, of_features[k], grad, grad_own[k])
+    for k, (position, place) in enumerate(((2, -3), (4, -2))):
+        weight, grad = parameters[position][m], grads[position][m]
+        same, grad_same = np.full(width, factors[place]), np.zeros(width, np.float32)
+        blocks.scaled_backward(weight, 0, same, False, inner[k], grad, grad_same)
+        grad_factors[place] += grad_same.sum()
+    for k, start, count in ((2, constrained, units), (3, constrained + units, outputs)):
+        ones, unused = np.full(count, np.float32(1)), np.zeros(count, np.float32)
+        blocks.scaled_backward(parameters[6][m], start, ones, True, inner[k], grads[6][m], unused)

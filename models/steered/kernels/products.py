@@ -13,7 +13,7 @@ from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-from monoreg.layers.kernels.jit import Array, helper, subroutine
+from monoreg.layers.kernels.jit import Array, helper, subroutine, subroutine_for
 
 PADDING = 16  # The rows of a product are a multiple of this long, which is one cache line.
 
@@ -72,7 +72,7 @@ def _tile(rows: int) -> Any:
 _add_to_rows, _add_to_row = _tile(_TILE_ROWS), _tile(1)
 
 
-@subroutine
+@subroutine_for("void(float32[:, :], float32[:, :], float32[:, :])")
 def add_product(out: Array, a: Array, b: Array) -> None:
     """`out += a @ b`. The rows of `out` and `b` are contiguous, and a multiple of `PADDING` long.
 
@@ -88,7 +88,7 @@ def add_product(out: Array, a: Array, b: Array) -> None:
             _add_to_row(out, a, b, row, column, vectors)
 
 
-@subroutine
+@subroutine_for("float32[:, ::1](intp, intp)")
 def padded_zeros(rows: int, columns: int) -> Array:
     """A matrix for `add_product`. It starts on a cache line, so that no vector lies across two."""
     columns += -columns % PADDING
@@ -100,8 +100,13 @@ def padded_zeros(rows: int, columns: int) -> Array:
 @subroutine
 def transpose(out: Array, x: Array) -> None:
     """Write `x.T` into the start of each row of `out`."""
-    for i in range(len(out)):
-        for j in range(len(x)):
+    in_fours = len(x) - len(x) % 4
+    for j in range(0, in_fours, 4):
+        a, b, c, d = x[j], x[j + 1], x[j + 2], x[j + 3]
+        for i in range(len(out)):
+            out[i, j], out[i, j + 1], out[i, j + 2], out[i, j + 3] = a[i], b[i], c[i], d[i]
+    for j in range(in_fours, len(x)):
+        for i in range(len(out)):
             out[i, j] = x[j, i]
 
 

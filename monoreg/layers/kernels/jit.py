@@ -12,12 +12,12 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wra
 _INLINED: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True}
 
 
-def _cached(*fastmath: str) -> Callable[[Any], Any]:
+def _cached(*fastmath: str, types: str | None = None) -> Callable[[Any], Any]:
     def decorate(function: Any) -> Any:
         try:
-            return numba.njit(function, cache=True, fastmath=set(fastmath), **_OPTIONS)
+            return numba.njit(types, cache=True, fastmath=set(fastmath), **_OPTIONS)(function)
         except RuntimeError:  # No folder for the cache is writable.
-            return numba.njit(function, fastmath=set(fastmath), **_OPTIONS)
+            return numba.njit(types, fastmath=set(fastmath), **_OPTIONS)(function)
 
     return decorate
 
@@ -28,3 +28,8 @@ helper = numba.njit(fastmath={"contract"}, **_INLINED)
 subroutine = numba.njit(fastmath={"contract", "reassoc"}, no_cpython_wrapper=True, **_OPTIONS)
 # Sums across the batch vectorise only if they may be reordered.
 summing_kernel = _cached("contract", "reassoc", "nsz")
+
+
+def subroutine_for(types: str) -> Callable[[Any], Any]:
+    """A `subroutine` that is compiled for these types alone, and not for each layout or constant."""
+    return _cached("contract", types=types)

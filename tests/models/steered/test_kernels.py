@@ -1,4 +1,3 @@
-import copy
 import os
 import subprocess
 import sys
@@ -56,7 +55,7 @@ def test_the_kernels_give_the_outputs_and_gradients_of_plain_torch(constraints, 
         weights = [*made.parameters(), *scales.parameters()]
         return outputs, *torch.autograd.grad(outputs, weights, direction)
 
-    assert fused.serves(x[None] if x.ndim == 2 else x)
+    assert fused.serves(x)
     found = outputs_and_gradients()
     with plain_torch():
         expected = outputs_and_gradients()
@@ -81,15 +80,16 @@ def test_a_weight_that_is_nan_shows_in_the_outputs():
 
 
 @pytest.mark.parametrize("shape", [(48, 48), (48, 301), (73, 48), (1, 5), (20, 1)])
-def test_muon_takes_the_same_steps_with_and_without_its_kernel(shape):
+@pytest.mark.parametrize("orthogonal", [True, False])
+def test_muon_takes_the_same_steps_with_and_without_its_kernels(shape, orthogonal):
     torch.manual_seed(0)
     start, gradients = torch.randn(3, *shape), torch.randn(4, 3, *shape)
     gradients[:, 1] = 0
     gradients[:, 2] = gradients[:, 2, :, :1] * gradients[:, 2, :1]  # of rank 1
 
     def trained():
-        weight = torch.nn.Parameter(copy.deepcopy(start))
-        optimizer = Muon([{"params": [weight], "orthogonal": True}], lr=0.1, weight_decay=0.2)
+        weight = torch.nn.Parameter(start.clone())
+        optimizer = Muon([{"params": [weight], "orthogonal": orthogonal}], lr=0.1, weight_decay=0.2)
         for weight.grad in gradients:
             optimizer.step()
         return weight

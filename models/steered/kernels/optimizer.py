@@ -1,14 +1,39 @@
-"""Muon's step for a batch of matrices."""
+"""The two kinds of step that `Muon` takes."""
 
 import numpy as np
 
-from monoreg.layers.kernels.jit import Array, helper, summing_kernel
+from monoreg.layers.kernels.jit import Array, kernel, subroutine, summing_kernel
 from monoreg.models.steered.kernels.products import (
     add_product,
     fill_with_zeros,
     padded_zeros,
     transpose,
 )
+
+
+@kernel
+def adam_step(
+    weight: Array,
+    gradient: Array,
+    mean: Array,
+    square: Array,
+    step: Array,
+    betas: tuple[float, float],
+    eps: float,
+    kept: float,
+    lr: float,
+) -> None:
+    """One step of AdamW, which multiplies the weights by `kept`. `step` counts them."""
+    step[()] += 1
+    first, second = np.float32(betas[0]), np.float32(betas[1])
+    rate = np.float32(lr / (1 - betas[0] ** step[()]))
+    correction = np.float32(1 / (1 - betas[1] ** step[()]))
+    for i in range(weight.size):
+        grad = gradient.flat[i]
+        mean.flat[i] = grad + first * (mean.flat[i] - grad)
+        square.flat[i] = grad * grad + second * (square.flat[i] - grad * grad)
+        size = np.sqrt(correction * square.flat[i]) + np.float32(eps)
+        weight.flat[i] = np.float32(kept) * weight.flat[i] - rate * mean.flat[i] / size
 
 
 @summing_kernel
@@ -58,7 +83,7 @@ def orthogonal_step(
                 )
 
 
-@helper
+@subroutine
 def _newton_schulz(gram: Array, quintic: tuple[float, float, float], iterations: int) -> Array:
     """The product of all the iterations' factors, so that the longer side is multiplied once."""
     a, b, c = np.float32(quintic[0]), np.float32(quintic[1]), np.float32(quintic[2])
@@ -75,7 +100,7 @@ def _newton_schulz(gram: Array, quintic: tuple[float, float, float], iterations:
     return product
 
 
-@helper
+@subroutine
 def _times(a: Array, b: Array) -> Array:
     out = padded_zeros(len(a), len(a))
     add_product(out, a[:, : len(a)], b)
