@@ -80,7 +80,10 @@ class Settings:
     patience: int = 6  # of those rounds, so training stops after 30% of its steps without a gain
     # So few epochs cannot overfit. The loss is flat while the rate is high, and the gain comes as
     # it falls, so stopping early would lose that.
-    most_epochs_without_patience: int = 4
+    most_epochs_without_patience: int = 10
+    # A longer fit spreads the weight decay and the scales' moves of this many steps over its own.
+    # At their full rates, it would forget early rows, and the scales would drift with the noise.
+    most_steps_at_full_pace: int = 1500
     warm_up_steps: int = 20  # Muon's first updates have full size, whatever the gradient's.
 
     # From here on, dropout falls in proportion to the rows. Its noise would cost more than it
@@ -98,8 +101,6 @@ class Settings:
     fewest_scales_rows: int = 32
     feature_scales_lr: float = 0.08
     layer_scales_lr: float = 0.024  # A layer's scale moves every prediction, so it goes slowly.
-    # A longer fit lowers both rates, or the scales would drift with the noise of their few rows.
-    most_steps_at_full_scales_lr: int = 1500
     scales_betas: tuple[float, float] = (0.8, 0.98)  # They take few steps, so less momentum.
     scales_drift: float = 0.06  # of a step, back towards 1, so that noise alone lowers no scale
     least_log_scale: float = -5.0  # Under 1% is as good as off, and can still come back.
@@ -153,6 +154,11 @@ def ramps_per_number(effective_rows: int, rare_events: bool) -> int:
     return min(max(supported, SETTINGS.fewest_ramps), SETTINGS.most_ramps)
 
 
+def pace_of(steps: int) -> float:
+    """The factor on the weight decay and on the scales' rates, for a fit of this length."""
+    return min(1, SETTINGS.most_steps_at_full_pace / steps)
+
+
 def resolve_auto_settings(
     trainer: Trainer, rows: int, effective_fraction: float, rare_events: bool
 ) -> Trainer:
@@ -181,6 +187,7 @@ def resolve_auto_settings(
     steps = max(steps, int(trainer.min_steps))
     steps = min(steps, trainer.max_steps or steps)
 
+    weight_decay *= pace_of(steps)
     epochs = math.ceil(steps / steps_per_epoch)
     patience = SETTINGS.patience if epochs > SETTINGS.most_epochs_without_patience else None
     return replace(

@@ -13,7 +13,12 @@ from monoreg.models.steered.fused import MemberOutputs
 from monoreg.models.steered.muon import Muon
 from monoreg.models.steered.network import SMALLEST_MAGNITUDE, MemberNetworks
 from monoreg.models.steered.scales import Scales
-from monoreg.models.steered.settings import DEFAULT_TRAINER, SETTINGS, resolve_auto_settings
+from monoreg.models.steered.settings import (
+    DEFAULT_TRAINER,
+    SETTINGS,
+    pace_of,
+    resolve_auto_settings,
+)
 from monoreg.training import Task
 
 _HELD_OUT_CHUNK_ROWS = 256  # Here each member has features of its own, so fewer rows fit.
@@ -125,7 +130,7 @@ class OutOfFold(Task):
         networks, scales = self.networks, self.scales
         layers = networks.first, networks.residual, networks.steering
         of_scales = {"weight_decay": 0.0, "betas": SETTINGS.scales_betas}
-        pace = min(1, SETTINGS.most_steps_at_full_scales_lr / self.steps) ** 0.5
+        pace = pace_of(self.steps)
         groups: list[dict[str, Any]] = [
             {"params": [scales.of_features], "lr": pace * SETTINGS.feature_scales_lr, **of_scales},
             {"params": [scales.of_layers], "lr": pace * SETTINGS.layer_scales_lr, **of_scales},

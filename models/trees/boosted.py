@@ -18,6 +18,7 @@ from monoreg.ir.features import Features
 from monoreg.ir.terms import Term
 from monoreg.models.fitting.learner import EncodedRows, FitContext, FitResult, Learner
 from monoreg.models.fitting.objectives import Objective, Tweedie
+from monoreg.models.trees.repaired import repaired_booster
 from monoreg.spec.constraints import Constraints
 from monoreg.spec.domain import Domain
 from monoreg.training.threads import threads_for
@@ -54,6 +55,9 @@ class BoostedTrees(Learner):
     settings are fixed and the others drawn at random. With ``refit``, the best is grown again on
     the training and validation rows together. Text columns are LightGBM's own categories.
 
+    With ``repaired``, the trees grow without the constraints, and then get new leaves that keep
+    them, as in `monoreg.repair`. That takes longer, and often fits a little better.
+
     ``learning_rate="auto"`` is 0.05, or 0.1 from 85,000 training rows on.
 
     Calling the model maps (rows, features) to (rows, 1) as an array. It is no torch module, so a
@@ -78,6 +82,7 @@ class BoostedTrees(Learner):
         trials: int = 12,
         learning_rate: float | Literal["auto"] = "auto",
         refit: bool = True,
+        repaired: bool = False,
         booster: str | None = None,
     ) -> None:
         require("lightgbm", extra="lightgbm")
@@ -89,6 +94,7 @@ class BoostedTrees(Learner):
             "trials": check_integer("trials", trials),
             "learning_rate": learning_rate,
             "refit": refit,
+            "repaired": repaired,
             "booster": booster,
         }
 
@@ -117,12 +123,12 @@ class BoostedTrees(Learner):
         best, settings = min(
             map(trial, tried), key=lambda t: min(t[0].best_score["valid_0"].values())
         )
-        self._keep(best)
+        self._keep(best, context)
         held_out_outputs = torch.from_numpy(self(validation.x))
         if self.architecture["refit"] and validation is not train:
             both = _dataset([train, validation], loss, inputs, shared)
             rounds = int(best.best_iteration * _REFIT_ROUNDS) + 1
-            self._keep(lightgbm.train(shared | settings, both, rounds))
+            self._keep(lightgbm.train(shared | settings, both, rounds), context)
         return held_out_outputs
 
     @cached_property
@@ -143,10 +149,16 @@ class BoostedTrees(Learner):
         threads = _threads(len(inputs) * _WORK_TO_SCORE_A_ROW)
         return self.booster.predict(inputs, raw_score=True, num_threads=threads)[:, None]
 
-    def _keep(self, booster: Any) -> None:
+    def _keep(self, booster: Any, context: FitContext) -> None:
+        if self.architecture["repaired"]:
+            booster = repaired_booster(booster, self._directions(), context.train.x, context.seed)
         self.architecture["booster"] = booster.model_to_string()
         with suppress(AttributeError):
             del self.booster  # It is read again from the text.
+
+    def _directions(self) -> Sequence[int]:
+        given = self.architecture
+        return given["constraints"].directions(given["domain"], model="BoostedTrees")
 
     def _parameters(self, loss: Objective, rows: int, seed: int) -> dict[str, Any]:
         if loss.name not in _OBJECTIVES:
@@ -159,9 +171,7 @@ class BoostedTrees(Learner):
             learning_rate = _USUAL_LEARNING_RATE * (2 if rows >= _MANY_ROWS else 1)
         parameters = {
             "objective": _OBJECTIVES[loss.name],
-            "monotone_constraints": given["constraints"].directions(
-                given["domain"], model="BoostedTrees"
-            ),
+            "monotone_constraints": None if given["repaired"] else self._directions(),
             # "advanced" fits a little more freely, but is known to break the constraints.
             "monotone_constraints_method": "intermediate",
             "learning_rate": learning_rate,

@@ -84,8 +84,8 @@ def _repaired_trees(
 ) -> Replacements:
     replacements = {}
     for part, requirements in requirements_of(subject, description).items():
-        features = subject.piecewise(part.features)
-        replacements[id(part.source)] = with_new_leaves(part, requirements, features, rows, seed)
+        matrix = subject.piecewise(part.features).matrix
+        replacements[id(part.source)] = with_new_leaves(part, requirements, matrix, rows, seed)
     return replacements
 
 

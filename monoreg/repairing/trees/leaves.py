@@ -1,12 +1,11 @@
 """Chooses new leaves for one ensemble: of several ways, the one that changes its scores least."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 
 import numpy as np
 
 from monoreg.checks.provers.trees.adjacent import TreeTooLarge
-from monoreg.checks.tables.domains.pieces import PiecewiseFeatures
 from monoreg.errors import InputError
 from monoreg.frontends.registry import Model
 from monoreg.ir.parts import TreePart
@@ -29,11 +28,15 @@ _MOST_PASSES, _LEAST_GAIN = 12, 0.01
 def with_new_leaves(
     part: TreePart,
     requirements: Sequence[Requirement],
-    features: PiecewiseFeatures,
+    features_of: Callable[[np.ndarray], np.ndarray],
     rows: np.ndarray,
     seed: int,
 ) -> Model:
-    """A copy of the part's own model that meets the requirements. `rows` are codes."""
+    """A copy of the part's own model that meets the requirements.
+
+    Args:
+        features_of: Turns `rows` into the features that the trees read.
+    """
     ensemble, leaf_format = part.ensemble, leaf_format_of(part)
     try:
         order = ordered_leaves(ensemble, requirements)
@@ -48,7 +51,7 @@ def with_new_leaves(
     count = int(np.clip(_MOST_VISITS // len(ensemble.roots), _FEWEST_ROWS, _MOST_ROWS))
     random = np.random.default_rng(seed)
     sets = _filled_up(rows[fitting], count, random), _filled_up(rows[comparing], count // 4, random)
-    leaves, others = np.hsplit(_leaves(ensemble, features.matrix(np.concatenate(sets))), [count])
+    leaves, others = np.hsplit(_leaves(ensemble, features_of(np.concatenate(sets))), [count])
 
     def change(values: np.ndarray) -> float:
         moves = values - ensemble.value
