@@ -33,9 +33,9 @@ _TREES_KEEP = ("squared", "poisson", "gamma", "tweedie", "logistic", "ordinal")
 class Blend(Combination, Learner):
     """An estimator's `model` that fits several `members`, and averages them on the link's scale.
 
-    By default they are `SteeredEnsemble`, monotone LightGBM and `AdditiveModel`. Where LightGBM is
-    not installed or cannot keep the constraints under the loss, `AutoLatticeNetwork` takes its
-    place. The audit proves the blend by proving each member.
+    By default they are `SteeredEnsemble`, monotone LightGBM, repaired LightGBM and `AdditiveModel`.
+    Where LightGBM is not installed or cannot keep the constraints under the loss,
+    `AutoLatticeNetwork` takes the trees' place. The audit proves the blend by proving each member.
 
     Args:
         members: To an estimator, give anything that it takes as `model`. Once fitted, the models.
@@ -45,7 +45,7 @@ class Blend(Combination, Learner):
     >>> x = np.random.default_rng(0).random((200, 2))
     >>> model = MonotoneRegressor(increasing=[0], model=Blend).fit(x, x[:, 0] * x[:, 1])
     >>> len(model.network_.members), round(sum(model.network_.weights), 6)
-    (3, 1.0)
+    (4, 1.0)
     """
 
     multi_output = True
@@ -114,7 +114,8 @@ def _default_members(context: FitContext) -> list[ModelFactory]:
     members: list[ModelFactory] = [SteeredEnsemble]
     if not any(each.curvature for each in context.inputs):  # Trees and lattices cannot keep one.
         has_trees = context.objective.name in _TREES_KEEP and find_spec("lightgbm")
-        members.append(partial(BoostedTrees, trials=6) if has_trees else AutoLatticeNetwork)
+        trees = [partial(BoostedTrees, trials=6), partial(BoostedTrees, trials=3, repaired=True)]
+        members += trees if has_trees else [AutoLatticeNetwork]
     return [*members, partial(AdditiveModel, pairs=_PAIRS)]
 
 

@@ -66,13 +66,13 @@ class Settings:
     steering_init: float = 0.5  # The head starts with a mild dependence on the free columns.
 
     # What the trainer's "auto" stands for. The batch doubles at each of `larger_batch_rows`, since
-    # a small batch's time is mostly overhead. A larger batch bears twice the rate. The weight
-    # decay is then halved, which keeps the shrinkage of a step the same.
+    # a small batch's time is mostly overhead. A larger batch has less noise, so it bears a higher
+    # rate and less decay. Rare events have more.
     batch_size: int = 128
     larger_batch_rows: tuple[int, ...] = (5000, 12_000, 100_000)
-    lr: float = 0.02
-    weight_decay: float = 0.2
-    weight_decay_if_rare: float = 0.08  # More would flatten the small groups that hold the events.
+    lr_and_decay: tuple[float, float] = (0.03, 0.2)
+    lr_and_decay_if_larger: tuple[float, float] = (0.04, 0.1)
+    lr_and_decay_if_rare: tuple[float, float] = (0.02, 0.4)
     steps_per_root_row: float = 16.0  # More rows bear more steps before the model fits noise.
     fewest_steps: int = 500  # The scales need about this many to settle.
     most_epochs: int = 400  # Only a table of a single batch reaches it.
@@ -169,11 +169,11 @@ def resolve_auto_settings(
     trainer = trainer.resolve_auto(batch_size=SETTINGS.batch_size * 2**doublings)
     batch_size = int(trainer.batch_size)
 
-    lr, weight_decay = SETTINGS.lr, SETTINGS.weight_decay
+    lr, weight_decay = SETTINGS.lr_and_decay
     if rare_events:
-        weight_decay = SETTINGS.weight_decay_if_rare
+        lr, weight_decay = SETTINGS.lr_and_decay_if_rare
     elif batch_size > SETTINGS.batch_size:
-        lr, weight_decay = 2 * lr, weight_decay / 2
+        lr, weight_decay = SETTINGS.lr_and_decay_if_larger
 
     steps_per_epoch = math.ceil(rows / batch_size)
     if not trainer.is_auto("epochs"):

@@ -161,11 +161,12 @@ def measure(problem: Problem, method: str, seed: int, folder: Path) -> None:
     """Stores each test row's loss, and the CPU time of the fit."""
     default = partial(Stored, model=SteeredEnsemble, path=folder / "default.pickle")
     trees = partial(Stored, model=TREES, path=folder / "lightgbm.pickle")
+    repaired = partial(BoostedTrees, trials=3, repaired=True)
     additive = partial(AdditiveModel, pairs=PAIRS)
     model = {
         "default": default,
         "lightgbm": trees,
-        "blend": partial(Blend, members=[default, trees, additive]),
+        "blend": partial(Blend, members=[default, trees, repaired, additive]),
         "unconstrained": TREES,
         "dln": AutoLatticeNetwork,
         "additive": AdditiveModel,
