@@ -116,7 +116,7 @@ class Settings:
     most_cells_for_ridge: int = 20_000_000  # rows times features
     most_features_for_ridge: int = 1000
     # How much too good the networks look on their folds, in units of log likelihood.
-    optimism_per_input: float = 0.25
+    optimism_per_input: float = 0.5
     most_optimism: float = 10.0
 
     # The random effects. A table is taken if it lowers the held-out loss by so many standard
