@@ -5,3 +5,4 @@ width: null
 head: 24
 dropout: 0.4
 shrinkage: 1.0
+random_effects: true

@@ -174,6 +174,12 @@ class SteeredEnsemble(Assembled, Learner):
             rest=rest,
         )
 
+    def count_parameters(self) -> int:
+        """The weights and the random effects."""
+        return sum(each.numel() for each in self.parameters()) + int(
+            self.effects.effects.count_nonzero()
+        )
+
     def guarantee(self) -> Guarantee:
         """What the audit may rely on. No weight can break it, but a foreign state dict could."""
         features, head = self.networks.features, self.networks.head

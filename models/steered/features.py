@@ -133,12 +133,14 @@ def layout_for(
             is_binary = level_counts[column] == 2  # One indicator tells the two levels apart.
             wanted.append(1 if is_binary else min(common, SETTINGS.most_indicators))
             continue
-        ramps = min(most_ramps, len(np.unique(values)) - 1)
+        gaps = len(np.unique(values)) - 1
+        ramps = min(most_ramps, gaps)
         if column in effects:
             ramps = min(ramps, SETTINGS.most_effect_ramps)
-        if column in constrained:
-            # It keeps a ramp even if it is constant, so that its constraint is proved.
-            ramps = max(min(ramps, SETTINGS.most_constrained_ramps), 1)
+        if column in constrained and gaps > most_ramps:
+            ramps = min(ramps, SETTINGS.most_constrained_ramps)
+        elif column in constrained:
+            ramps = max(ramps, 1)  # even if it is constant, so that its constraint is proved
         wanted.append(ramps)
 
     layout: FeatureLayout = {"rows": effective_rows, "numbers": [], "texts": []}

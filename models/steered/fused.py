@@ -61,7 +61,7 @@ class MemberOutputs:
     ) -> Tensor:
         """(members, outputs, rows) from (rows, inputs), or from (members, rows, inputs)."""
         networks, groups = self.networks, x if x.ndim == 3 else x[None]
-        if serves(x):
+        if serves(networks.free_linear) and x.dtype == torch.float32:
             size = len(groups), math.ceil(x.shape[-2] / kernels().BLOCK), torch.is_grad_enabled()
             spare = self.spare_buffers[size]
             buffers = spare.pop() if spare else self._new_buffers(*size)

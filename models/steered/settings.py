@@ -41,7 +41,8 @@ class Settings:
     rows_per_ramp: int = 60
     fewest_ramps: int = 8  # enough for a curve with a few bends
     most_ramps: int = 128  # The first layer's time grows with them.
-    most_constrained_ramps: int = 24  # A monotone curve has little fine detail.
+    # A monotone curve has little fine detail, unless its column is a scale of few values.
+    most_constrained_ramps: int = 24
     most_effect_ramps: int = 4  # The target is nearly linear in a level's mean target.
     placement_rows: int = 30_000  # These fix the quantiles well, however large the table is.
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 
 from monoreg.models.fitting.learner import EncodedRows, FitContext
@@ -58,6 +58,19 @@ def train_members(
     return int(kept["step"]), folds
 
 
+class _Rows(nn.Module):
+    """`EncodedRows` that follow their owner to its device, and stay out of its state dict."""
+
+    x: Tensor
+    y: Tensor
+    weight: Tensor
+
+    def __init__(self, rows: EncodedRows) -> None:
+        super().__init__()
+        for name, part in rows._asdict().items():
+            self.register_buffer(name, part, persistent=False)
+
+
 class OutOfFold(Task):
     """A member's weights learn from the rows outside its fold, and the scales from those inside.
 
@@ -87,7 +100,9 @@ class OutOfFold(Task):
         super().__init__()
         self.networks, self.scales, self.context = networks, scales, context
         self.outputs = MemberOutputs(networks)
-        self.held_out, self.batch_size, self.steps = held_out, batch_size, steps
+        self.batch_size, self.steps = batch_size, steps
+        # As buffers the folds move with the task, so that a step copies none of them to a GPU.
+        self.held_out = None if held_out is None else _Rows(held_out)
         self.dropout, self.shrinkage, self.step = dropout, shrinkage, 0
         # Drawing a dropout mask takes as long as a step, so masks are cut from one long one.
         generator = torch.Generator().manual_seed(context.seed)
@@ -96,8 +111,8 @@ class OutOfFold(Task):
         self.register_buffer("uniform_draws", draws, persistent=False)
         self.register_buffer("dropout_masks", torch.ones_like(draws))
         # Validation rows that the user chose judge the checkpoints in the folds' place.
-        self.judging_folds = None if context.validation_given else held_out
-        _, y, weight = self.judging_folds or context.validation
+        judges = None if context.validation_given else held_out
+        _, y, weight = judges or context.validation
         losses = context.objective(y.new_zeros(*y.shape, context.objective.width), y)
         self.loss_of_constant = float((losses * weight).sum() / weight.sum())
 
@@ -154,26 +169,29 @@ class OutOfFold(Task):
         start = self.step * _MASK_STRIDE % (len(self.dropout_masks) // 2)
         return self.dropout_masks[start : start + members * width * rows].view(members, width, rows)
 
-    def _gradient_for_scales(self, held_out: EncodedRows) -> Tensor:
+    def _gradient_for_scales(self, held_out: _Rows) -> Tensor:
         """A term that is 0, and whose gradient for the scales is that of the held-out loss."""
         size = max(SETTINGS.fewest_scales_rows, int(SETTINGS.scales_batch_share * self.batch_size))
         fold_rows, first = held_out.y.shape[1], self.step // SETTINGS.scales_every * size
-        positions = torch.arange(first, first + min(size, fold_rows), device="cpu") % fold_rows
+        last, device = first + min(size, fold_rows), held_out.y.device
+        positions = torch.arange(first, last, device=device) % fold_rows
         loss = self._held_out_loss(held_out, positions) / (self.networks.members * size)
         scales = list(self.scales.parameters())
         pairs = zip(scales, torch.autograd.grad(loss, scales), strict=True)
         terms = [((scale - scale.detach()) * gradient).sum() for scale, gradient in pairs]
         return torch.stack(terms).sum()
 
-    def _held_out_loss(self, held_out: EncodedRows, positions: Tensor) -> Tensor:
+    def _held_out_loss(self, held_out: _Rows, positions: Tensor) -> Tensor:
         """The total loss of the members, each on the rows at `positions` of its own fold."""
-        x, y, weight = (each[:, positions].to(self.dropout_masks.device) for each in held_out)
+        x, y, weight = (each.index_select(1, positions) for each in held_out.buffers())
         outputs = self.outputs(x, self.scales())
         return (self.context.objective(outputs.mT, y) * weight).sum()
 
     def _validation_loss(self) -> float:
-        if (folds := self.judging_folds) is not None:
-            chunks = torch.arange(folds.y.shape[1], device="cpu").split(_HELD_OUT_CHUNK_ROWS)
+        if (folds := self.held_out) is not None and not self.context.validation_given:
+            chunks = torch.arange(folds.y.shape[1], device=folds.y.device).split(
+                _HELD_OUT_CHUNK_ROWS
+            )
             losses = sum(self._held_out_loss(folds, positions) for positions in chunks)
             return float(losses) / float(folds.weight.sum())
         x, y, weight = self.context.validation

@@ -19,7 +19,7 @@ from monoreg import (
     Regularized,
     audit,
 )
-from monoreg.models import MLP, DeepLatticeNetwork, MonotoneRegressor, load, save
+from monoreg.models import MLP, DeepLatticeNetwork, MonotoneRegressor, SteeredEnsemble, load, save
 from monoreg.training import Supervised, Trainer
 
 SMALL_MLP = partial(MLP, hidden=[4])
@@ -43,6 +43,18 @@ def test_an_estimator_fits_and_is_saved_and_audited(accelerator, name, tmp_path)
     loaded = load(tmp_path / "model.safetensors")
     np.testing.assert_allclose(loaded.predict(x), model.predict(x), atol=1e-6)
     assert name == "mixup" or audit(loaded, budget=5).status == "proved"
+
+
+def test_a_step_of_the_default_model_never_waits_for_the_device(cuda):
+    def waits(steps):
+        cuda.reset_counts()
+        trainer = Trainer(max_steps=steps, validate_every=steps, device="cuda", progress=False)
+        model = partial(SteeredEnsemble, members=2, width=4, head=4)
+        x = np.random.default_rng(0).random((60, 2))
+        MonotoneRegressor(increasing=[0], model=model, trainer=trainer).fit(x, x.sum(1))
+        return cuda.synchronisations.total()
+
+    assert waits(12) == waits(18) > 0  # From the twelfth step on, the scales learn too.
 
 
 def test_a_network_is_saved_from_the_device(accelerator, tmp_path):

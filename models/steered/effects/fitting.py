@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from monoreg.models.fitting.learner import EncodedRows, FitContext
-from monoreg.models.steered.effects.lookup import EffectTable
+from monoreg.models.steered.effects.lookup import EffectTable, RandomEffects
 from monoreg.models.steered.effects.selection import Selection
 from monoreg.models.steered.folds import Folds
 from monoreg.models.steered.fused import MemberOutputs
@@ -35,7 +35,27 @@ def fit_effects(members: MemberOutputs, folds: Folds, context: FitContext) -> li
     ]
     outputs = members.of_all_rows(rows.x)
     tables = Selection(rows, outputs, judge, is_training, context.objective).tables(free)
+    if tables and context.validation_given:
+        tables = _borne_out(tables, members, context)
     return ranks.from_first(tables)  # Each rank has read other rows.
+
+
+def _borne_out(
+    tables: list[EffectTable], members: MemberOutputs, context: FitContext
+) -> list[EffectTable]:
+    """The tables that do not raise the loss of the user's validation rows by a standard error.
+
+    Those rows may be next year's, in which this year's weather says nothing about a day.
+    """
+    (x, y, weight), objective = context.validation, context.objective
+    outputs, kept = members.of_all_rows(x).mean(0), []
+    for table in tables:
+        moved = outputs + RandomEffects(objective.width).fill([table])(x.T).T
+        rises = (objective(moved, y) - objective(outputs, y)) * weight
+        if rises.sum() <= rises.norm():
+            outputs = moved
+            kept.append(table)
+    return kept
 
 
 def _streamed_rows(context: FitContext, members: int, most: int) -> tuple[EncodedRows, Tensor]:

@@ -138,7 +138,7 @@ def backward(
     """Write the parameters' gradients to `grads`, given `grad` for `forward`'s outputs.
 
     Args:
-        transposed: The features, as (groups, blocks, `BLOCK`, features and at least `PADDING` more).
+        transposed: The features, as (groups, blocks, `BLOCK`, features and `PADDING` or more).
         grad_factors: (members, factors), of zeros. Each member's part of that gradient is added.
     """
     (_, width, free), units = parameters[0].shape, parameters[6].shape[1]

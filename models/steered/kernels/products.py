@@ -17,7 +17,8 @@ from monoreg.layers.kernels.jit import Array, helper, subroutine, subroutine_for
 
 PADDING = 16  # The rows of a product are a multiple of this long, which is one cache line.
 
-_CPU = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_GIVEN_CPU = getattr(config, "CPU_FEATURES", None)  # by numba's environment variables
+_CPU = get_host_cpu_features() if _GIVEN_CPU is None else _GIVEN_CPU
 # The numbers in a vector register, and the vectors in a row of a tile that fits the registers.
 _LANES, _MOST_VECTORS = (16, 4) if "+avx512f" in _CPU else (8, 2)
 _TILE_ROWS = 6

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_INLINED: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True}
+_INTERNAL: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 
 def _cached(*fastmath: str, types: str | None = None) -> Callable[[Any], Any]:
@@ -23,13 +23,13 @@ def _cached(*fastmath: str, types: str | None = None) -> Callable[[Any], Any]:
 
 
 kernel = _cached("contract")
-helper = numba.njit(fastmath={"contract"}, **_INLINED)
+helper = numba.njit(fastmath={"contract"}, forceinline=True, **_INTERNAL)
 # For a function that kernels call from many places, where inlining would slow the compiler.
-subroutine = numba.njit(fastmath={"contract", "reassoc"}, no_cpython_wrapper=True, **_OPTIONS)
+subroutine = numba.njit(fastmath={"contract", "reassoc"}, **_INTERNAL)
 # Sums across the batch vectorise only if they may be reordered.
 summing_kernel = _cached("contract", "reassoc", "nsz")
 
 
 def subroutine_for(types: str) -> Callable[[Any], Any]:
-    """A `subroutine` that is compiled for these types alone, and not for each layout or constant."""
+    """A `subroutine` that is compiled once, for these types, and not for each layout."""
     return _cached("contract", types=types)

@@ -230,7 +230,7 @@ def main() -> None:
     given = parser.parse_args()
     warnings.filterwarnings("ignore", "Column")  # levels and gaps that only the test rows have
     torch.set_num_threads(1)
-    torch.optim.AdamW([torch.zeros(1)])  # The first optimiser imports much, which is not timed.
+    MonotoneRegressor().fit(np.eye(20), np.arange(20))  # Loading the kernels is not timed.
     folders = {n: [given.output / f"{n}-{s}" for s in range(given.splits)] for n in given.tables}
     needed = dict.fromkeys([PEER, *["default"] * ("blend" in given.methods), *given.methods])
     for split in range(0 if given.report_only else given.splits):

@@ -132,6 +132,23 @@ def test_lightgbm_fits_and_keeps_the_constraints():
     assert model.n_parameters_ > 10
 
 
+@pytest.mark.parametrize("refit", [True, False])
+def test_repaired_trees_grow_freely_and_keep_the_constraints(refit):
+    trees = partial(BoostedTrees, trials=1, learning_rate=0.3, refit=refit, repaired=True)
+    model = classifier(model=trees).fit(FRAME, STATUS)
+    assert "monotone_constraints=" not in model.network_.architecture["booster"]
+    assert model.score(FRAME, STATUS) > 0.85
+    assert worst_step(model.response, FRAME) == 0
+    assert model.audit().status == "proved"
+
+
+def test_repaired_trees_with_nothing_to_repair():
+    x = np.c_[np.ones(50), np.arange(50)]
+    model = MonotoneRegressor(increasing=[0], model=partial(BoostedTrees, trials=1, repaired=True))
+    assert model.fit(x, x[:, 1] % 25).audit().status == "proved"
+    assert model.fit(x, np.ones(50)).predict(x[:1]) == pytest.approx(1)
+
+
 def test_pipelines_searches_and_inspection():
     frame = FRAME[["debt", "income"]].fillna(5e4)
     steps = StandardScaler().set_output(transform="pandas"), regressor(ordered=None)

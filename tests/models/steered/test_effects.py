@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from monoreg import Constraints, Domain, audit
+from monoreg.data.stored import StoredRows
 from monoreg.models import (
     MonotoneClassifier,
     MonotoneRegressor,
@@ -30,6 +31,10 @@ def visits(rows=3000, seed=0, spread=1.0):
     x = x.assign(month=random.integers(0, 10, rows), day=random.integers(0, 30, rows))
     of_days = np.random.default_rng(99).normal(0, spread, (10, 30))
     return x, x.up / 4 + of_days[x.month, x.day] + random.normal(0, NOISE, rows)
+
+
+def piece(seed, which):
+    return tuple(part.iloc[which] for part in visits(1000, seed))
 
 
 def regressor(**options):
@@ -63,6 +68,18 @@ def test_groups_that_are_held_out_whole_get_no_effects():
     x, y = visits()
     model = regressor().fit(x, y, groups=30 * x.month + x.day)
     assert model.network_.effects.tables == 0
+
+
+def test_validation_rows_on_which_the_effects_fail_keep_them_out():
+    alike, later = visits(500, seed=1), visits(500, seed=1, spread=0)
+    assert regressor().fit(*visits(), validation=alike).network_.effects.tables > 0
+    assert regressor().fit(*visits(), validation=later).network_.effects.tables == 0
+
+
+def test_streamed_rows_count_for_the_effects():
+    pieces = [StoredRows(1000, partial(piece, seed)) for seed in (2, 3, 4, 5)]
+    model = regressor().fit(*visits(400), validation=visits(1000, seed=6), more_rows=pieces)
+    assert error(model, *visits(seed=1)) < 1.3 * NOISE**2
 
 
 def test_a_spike_in_a_constrained_column_is_not_followed():

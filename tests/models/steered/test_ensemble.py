@@ -157,6 +157,15 @@ def test_a_fit_depends_on_its_seed_alone():
     np.testing.assert_array_equal(regressor().fit(x, y).predict(x), first)
 
 
+def test_it_fits_when_float64_is_the_default():
+    x, y = table(100)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert regressor().fit(x, y).score(x, y) > 0.5
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_a_resumed_fit_equals_one_that_was_left_alone(tmp_path):
     def stop(figures):
         if figures["step"] == 30:

@@ -37,6 +37,12 @@ def test_more_rows_get_more_steps_and_rare_events_fewer():
     assert resolved(small).batch_size < resolved(large).batch_size
 
 
+def test_a_long_fit_decays_its_weights_no_more_in_all_than_a_shorter_one():
+    short, long = (resolved((rows, 1.0, False)) for rows in (300_000, 30_000_000))
+    assert long.max_steps > 5 * short.max_steps
+    assert long.weight_decay * long.max_steps == pytest.approx(short.weight_decay * short.max_steps)
+
+
 def test_a_huge_table_is_seen_whole_and_is_not_stopped_early():
     trainer = resolved((10**9, 1.0, False))
     assert trainer.max_steps * trainer.batch_size >= 10**9
