@@ -32,6 +32,7 @@ def serves(x: Tensor) -> bool:
         and has_kernels(x)
         and is_eager(x)
         and not torch.is_autocast_enabled("cpu")
+        and kernels().ARE_COMPILED
     )
 
 
@@ -53,7 +54,7 @@ class MemberOutputs:
     def __init__(self, networks: MemberNetworks) -> None:
         self.networks, self.tables = networks, _tables(networks.features)
         self.ones = torch.ones(2 * networks.features.width + 3, dtype=torch.float32, device="cpu")
-        # Fresh memory would cost a page fault for every 4 KB, which is a fifth of a step.
+        # Fresh memory would cost a page fault for every 4 KB of every step.
         self.spare_buffers: dict[tuple[int, int, bool], list[_Buffers]] = defaultdict(list)
 
     def __call__(

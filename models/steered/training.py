@@ -189,9 +189,8 @@ class OutOfFold(Task):
 
     def _validation_loss(self) -> float:
         if (folds := self.held_out) is not None and not self.context.validation_given:
-            chunks = torch.arange(folds.y.shape[1], device=folds.y.device).split(
-                _HELD_OUT_CHUNK_ROWS
-            )
+            rows = torch.arange(folds.y.shape[1], device=folds.y.device)
+            chunks = rows.split(_HELD_OUT_CHUNK_ROWS)
             losses = sum(self._held_out_loss(folds, positions) for positions in chunks)
             return float(losses) / float(folds.weight.sum())
         x, y, weight = self.context.validation

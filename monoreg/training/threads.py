@@ -1,10 +1,10 @@
 """How many CPU threads to compute on.
 
-torch's threads wait for each other after every operation, and they spin while they wait. If
-another program holds one of the cores, each wait lasts a time slice of the scheduler, and a model
-made of short operations runs ten times slower. Such a model also gains little from a second
-thread, so it gets one. The choice depends on the size of the work alone, and never on the
-machine's load, so that the same seed gives the same result.
+torch's threads wait for each other after every operation, and they spin while they wait. If another
+program holds one of the cores, each wait lasts a time slice of the scheduler, and a model made of
+short operations runs ten times slower. Such a model also gains little from a second thread, so it
+gets one, and only its fused kernels are shared out. The choice depends on the size of the work
+alone, and never on the machine's load, so that the same seed gives the same result.
 """
 
 import functools
@@ -13,7 +13,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import Any
 
@@ -91,7 +91,7 @@ def share_out(kernel: Callable[..., None], count: int, work: float, *arguments: 
     """Call `kernel(first, last, *arguments)` on parts of `range(count)`, in several threads.
 
     It is for a kernel that releases the GIL, and whose results do not depend on the parts. These
-    threads sleep while they wait, and the caller takes back any part that has not been started, so
+    threads sleep while they wait, and the caller takes any part that has not been started, so
     a busy core costs little.
 
     Args:
@@ -104,14 +104,19 @@ def share_out(kernel: Callable[..., None], count: int, work: float, *arguments: 
     [1.0, 1.0, 1.0]
     """
     with _ALLOWANCE.held() as allowed:
-        parts = max(1, min(allowed, count, int(work // _LEAST_SHARED_WORK)))
-    own, *others = pairwise(math.ceil(count * part / parts) for part in range(parts + 1))
-    futures = [_helpers(os.getpid()).submit(kernel, *part, *arguments) for part in others]
-    kernel(*own, *arguments)
-    for future, part in zip(futures, others, strict=True):
-        if future.cancel():
-            kernel(*part, *arguments)
-        else:
+        threads = max(1, min(allowed, count, int(work // _LEAST_SHARED_WORK)))
+    parts = iter(list(pairwise(math.ceil(count * k / threads) for k in range(threads + 1))))
+
+    def take_parts() -> None:
+        for first, last in parts:
+            kernel(first, last, *arguments)
+
+    helping = []
+    with suppress(RuntimeError):  # A pool takes no work once the main thread has ended.
+        helping = [_helpers(os.getpid()).submit(take_parts) for _ in range(threads - 1)]
+    take_parts()
+    for future in helping:
+        if not future.cancel():
             future.result()
 
 

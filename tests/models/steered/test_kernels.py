@@ -124,6 +124,31 @@ def test_products_are_exact_and_stay_in_bounds_on_any_processor(cpu):
     subprocess.run([sys.executable, "-c", PRODUCTS], env=os.environ | cpu, check=True)
 
 
+FIT_AFTER_THE_MAIN_THREAD = """
+import threading, numpy as np, torch
+from monoreg.models import MonotoneRegressor
+
+def fit():
+    x = np.random.default_rng(0).random((500, 3))
+    return MonotoneRegressor().set_params(trainer__max_steps=40).fit(x, x[:, 0]).score(x, x[:, 0])
+
+def later():
+    threading.main_thread().join()
+    print(fit())
+
+torch.set_num_threads(2)
+fit()
+threading.Thread(target=later).start()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", [{}, {"NUMBA_DISABLE_JIT": "1"}], ids=["compiled", "disabled"])
+def test_a_fit_may_outlive_the_main_thread_and_do_without_the_compiler(setting):
+    command = [sys.executable, "-c", FIT_AFTER_THE_MAIN_THREAD]
+    assert float(subprocess.check_output(command, env=os.environ | setting)) > 0.8
+
+
 def test_the_number_of_threads_does_not_change_a_step():
     made, scales = networks(Constraints([0]), members=5)
     x, before, gradients = rows(4000), torch.get_num_threads(), []
