@@ -43,7 +43,7 @@ class SteeredEnsemble(Assembled, Learner):
     Args:
         data: Training rows, which place the ramps.
         members, width: The number of networks, and the units in each of their free layers. None
-            means 8 members of width 48, or 3 of width 96 from 40,000 training rows on.
+            means 8 members of width 48, or 3 of width 96 from 100,000 training rows on.
         head: The units in each monotone layer.
         dropout: Of the first free layer, for a target that is all noise. It falls with the loss.
         shrinkage: A factor on the weight decay.

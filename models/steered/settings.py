@@ -29,7 +29,7 @@ class Settings:
     # average away. On a large one it is mostly bias, and width makes better use of the time.
     members: int = 8
     width: int = 48
-    large_table_rows: int = 40_000
+    large_table_rows: int = 100_000
     members_if_large: int = 3
     width_if_large: int = 96
 
