@@ -1,6 +1,7 @@
 """Chooses the rows that the random effects are fitted to, and fits them."""
 
 import math
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -37,7 +38,7 @@ def fit_effects(members: MemberOutputs, folds: Folds, context: FitContext) -> li
     tables = Selection(rows, outputs, judge, is_training, context.objective).tables(free)
     if tables and context.validation_given:
         tables = _borne_out(tables, members, context)
-    return ranks.from_first(tables)  # Each rank has read other rows.
+    return ranks.from_first(tables)  # Other processors may have rounded otherwise.
 
 
 def _borne_out(
@@ -60,12 +61,15 @@ def _borne_out(
 
 def _streamed_rows(context: FitContext, members: int, most: int) -> tuple[EncodedRows, Tensor]:
     """The validation rows, dealt out to the members, and then pieces from all over the table."""
-    pieces = context.shuffle_buffer().own_pieces
+    pieces, most = context.shuffle_buffer().own_pieces, math.ceil(most / ranks.world_size())
     every = math.ceil(sum(piece.count for piece in pieces) / most)
     # Reading any row of a piece decodes all of it, so as few pieces are read as give a fair mix.
     chosen = pieces[:: max(1, min(every, len(pieces) // SETTINGS.fewest_pieces_for_effects))]
     every = math.ceil(sum(piece.count for piece in chosen) / most)
-    parts = [context.validation, *(piece.read(slice(None, None, every)) for piece in chosen)]
+    own = (piece.read(slice(None, None, every)) for piece in chosen)
+    # A copy lets go of the rest of its piece, which would otherwise be sent too.
+    of_ranks = ranks.from_all([[part.clone() for part in rows] for rows in own])
+    parts = [context.validation, *chain.from_iterable(of_ranks)]
     rows = EncodedRows(*map(torch.cat, zip(*parts, strict=True)))
     judge = torch.full((len(rows.y),), members)
     judge[: len(context.validation.y)] = torch.arange(len(context.validation.y)) % members

@@ -129,8 +129,9 @@ import threading, numpy as np, torch
 from monoreg.models import MonotoneRegressor
 
 def fit():
-    x = np.random.default_rng(0).random((500, 3))
-    return MonotoneRegressor().set_params(trainer__max_steps=40).fit(x, x[:, 0]).score(x, x[:, 0])
+    x = np.random.default_rng(0).random((2000, 3))
+    model = MonotoneRegressor().set_params(trainer__max_steps=40, trainer__batch_size=2000)
+    return model.fit(x, x[:, 0]).score(x, x[:, 0])
 
 def later():
     threading.main_thread().join()
@@ -151,7 +152,7 @@ def test_a_fit_may_outlive_the_main_thread_and_do_without_the_compiler(setting):
 
 def test_the_number_of_threads_does_not_change_a_step():
     made, scales = networks(Constraints([0]), members=5)
-    x, before, gradients = rows(4000), torch.get_num_threads(), []
+    x, before, gradients = rows(8000), torch.get_num_threads(), []
     try:
         for threads in (1, 3):
             torch.set_num_threads(threads)
