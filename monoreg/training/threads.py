@@ -22,7 +22,7 @@ import torch
 # A step of this many multiply-adds takes one core about a tenth of a second. From there on, its
 # operations outlast a time slice, and waiting for a busy core costs no more than sharing it.
 LARGE_WORK = 1e9
-_LEAST_SHARED_WORK = 4e7  # For less, waking a thread and filling its cache cost what it saves.
+_LEAST_SHARED_WORK = 2e7  # For less, waking a thread and filling its cache cost what it saves.
 
 
 class _Allowance:
