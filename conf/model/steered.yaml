@@ -5,4 +5,3 @@ width: null
 head: 24
 dropout: 0.4
 shrinkage: 1.0
-random_effects: true

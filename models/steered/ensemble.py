@@ -163,9 +163,8 @@ class SteeredEnsemble(Assembled, Learner):
 
         def rest(sums: Tensor) -> Tensor:
             units, codes = sums.T.tensor_split([weight.shape[1]])
-            return (
-                networks.after_first_weights(units).mean(0) + effects.from_codes(codes.long())
-            ).T
+            of_networks = networks.after_first_weights(units).mean(0)
+            return (of_networks + effects.from_codes(codes.long())).T
 
         return FirstLayer(
             features=features,
@@ -176,9 +175,8 @@ class SteeredEnsemble(Assembled, Learner):
 
     def count_parameters(self) -> int:
         """The weights and the random effects."""
-        return sum(each.numel() for each in self.parameters()) + int(
-            self.effects.effects.count_nonzero()
-        )
+        weights = sum(each.numel() for each in self.parameters())
+        return weights + int(self.effects.effects.count_nonzero())
 
     def guarantee(self) -> Guarantee:
         """What the audit may rely on. No weight can break it, but a foreign state dict could."""
@@ -246,7 +244,7 @@ def _layout(context: FitContext, sample: Tensor) -> FeatureLayout:
 
 
 def _prepare_state(model: SteeredEnsemble, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """Before `load_state_dict`, upgrade a state of format 2 and make room for its wider head."""
+    """Before `load_state_dict`, upgrade a state of format 2: a wider head, and no effects."""
     upgrade_ensemble_state(state, prefix)
     if not any(key.startswith(prefix + "effects.") for key in state):
         no_effects = RandomEffects(model.architecture["outputs"])

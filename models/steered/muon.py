@@ -12,7 +12,7 @@ from monoreg.training.threads import share_out
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Muon's quintic, which lifts small values quickly
 _ITERATIONS = 3  # Muon takes 5, for far larger matrices. Each costs three products.
-_PRODUCTS = 4  # about how many of the matrix's own size the kernel takes in all
+_PRODUCTS = 4  # The kernel's work is about that of so many products with the whole matrix.
 _ADAM_SIZE = 0.2  # The typical size of an entry of Adam's update, so that one rate serves both.
 _BETAS = (0.9, 0.98)  # A fit can be 500 steps, too few for Adam's usual memory of 1,000.
 _ADAM_EPS = 1e-9  # The loss is a mean over members too, so gradients are smaller than usual.

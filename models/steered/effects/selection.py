@@ -29,7 +29,7 @@ Inputs = tuple[int, ...]
 
 
 class _Gain(NamedTuple):
-    """How far a table surely lowers the held-out loss, at its best prior."""
+    """How far a table lowers the held-out loss at its best prior, less the margin for chance."""
 
     loss: float
     prior_rows: float
