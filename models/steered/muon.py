@@ -39,11 +39,13 @@ class Muon(torch.optim.Optimizer):
                 if not self.state[weight]:
                     mean, square = torch.zeros_like(weight), torch.zeros_like(weight)
                     self.state[weight].update(mean=mean, square=square, step=weight.new_zeros(()))
-                if is_fused:
+            if is_fused:
+                for weight in weights:
                     self._fused_step(weight, weight.grad, group)
-                elif group["orthogonal"]:
+            elif group["orthogonal"]:
+                for weight in weights:
                     self._orthogonal_step(weight, weight.grad, group)
-            if weights and not (is_fused or group["orthogonal"]):
+            elif weights:
                 self._adam_step(weights, [weight.grad for weight in weights], group)
 
     def _fused_step(self, weight: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:

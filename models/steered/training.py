@@ -38,16 +38,13 @@ def train_members(
             if context.more_rows
             else TensorDataset(*folds.rows, folds.fold)
         )
+        fraction = effective_sample_fraction(context)
         trainer = resolve_auto_settings(
-            context.trainer or DEFAULT_TRAINER,
-            len(data),
-            effective_sample_fraction(context),
-            has_rare_events(context),
+            context.trainer or DEFAULT_TRAINER, len(data), fraction, has_rare_events(context)
         )
         scales = Scales(networks.features, sample, most_gain)
         batch_size, steps = min(int(trainer.batch_size), len(data)), trainer.max_steps or 1
-        effective_rows = len(data) * effective_sample_fraction(context)
-        dropout *= min(1, SETTINGS.most_rows_for_full_dropout / effective_rows)
+        dropout *= min(1, SETTINGS.most_rows_for_full_dropout / (len(data) * fraction))
         task = OutOfFold(
             networks, scales, context, folds.held_out, batch_size, steps, dropout, shrinkage
         )
@@ -110,9 +107,8 @@ class OutOfFold(Task):
         draws = torch.rand(length, generator=generator)
         self.register_buffer("uniform_draws", draws, persistent=False)
         self.register_buffer("dropout_masks", torch.ones_like(draws))
-        # Validation rows that the user chose judge the checkpoints in the folds' place.
-        judges = None if context.validation_given else held_out
-        _, y, weight = judges or context.validation
+        folds = self._judging_folds()
+        _, y, weight = context.validation if folds is None else folds.buffers()
         losses = context.objective(y.new_zeros(*y.shape, context.objective.width), y)
         self.loss_of_constant = float((losses * weight).sum() / weight.sum())
 
@@ -187,8 +183,12 @@ class OutOfFold(Task):
         outputs = self.outputs(x, self.scales())
         return (self.context.objective(outputs.mT, y) * weight).sum()
 
+    def _judging_folds(self) -> _Rows | None:
+        """Validation rows that the user chose judge the checkpoints in the folds' place."""
+        return None if self.context.validation_given else self.held_out
+
     def _validation_loss(self) -> float:
-        if (folds := self.held_out) is not None and not self.context.validation_given:
+        if (folds := self._judging_folds()) is not None:
             rows = torch.arange(folds.y.shape[1], device=folds.y.device)
             chunks = rows.split(_HELD_OUT_CHUNK_ROWS)
             losses = sum(self._held_out_loss(folds, positions) for positions in chunks)

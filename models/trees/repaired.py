@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,4 +31,5 @@ def repaired_booster(booster: Any, directions: Sequence[int], rows: Tensor, seed
     ]
     if not requirements:
         return booster
-    return with_new_leaves(part, requirements, np.asarray, rows.double().numpy(), seed)
+    in_float64 = partial(np.asarray, dtype=np.float64)  # for the sampled rows alone
+    return with_new_leaves(part, requirements, in_float64, rows.numpy(), seed)
